@@ -1,0 +1,1 @@
+"""Measures a scan from a bounded sample of it."""

@@ -1,0 +1,69 @@
+"""Local and remote paths behind one interface."""
+
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+from tilerestore.errors import InputError, require
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(name: PathLike) -> Path:
+    """Return an absolute path, since workers may have another working folder."""
+    if not isinstance(name, str | os.PathLike) and "://" not in str(name):
+        raise InputError(f"Expected the path of a file, not {name!r:.60}.")
+    if "://" not in str(name):
+        return Path(os.path.abspath(Path(name).expanduser()))
+    if not str(name).startswith("s3://"):
+        raise InputError(f"{name} is neither a local path nor an s3:// address.")
+    require("s3fs", "s3")
+    return require("upath", "s3").UPath(str(name).rstrip("/"), use_listings_cache=False)
+
+
+def is_remote(path: Path) -> bool:
+    return "://" in str(path)
+
+
+def write_whole(path: Path, content: bytes, durable: bool = False) -> None:
+    """Write a file so that readers see all of it or none."""
+    if is_remote(path):
+        path.write_bytes(content)
+        return
+    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+    temporary.write_bytes(content)
+    if durable:
+        flush(temporary)
+    temporary.replace(path)
+
+
+def make_folder(path: Path) -> None:
+    if not is_remote(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def remove(path: Path) -> None:
+    if is_remote(path):
+        if path.exists():
+            path.fs.rm(path.path, recursive=True)  # type: ignore[attr-defined]
+    elif path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """Make a file survive a crash of the machine."""
+    if not is_remote(path):
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+def overlap(first: Path, second: Path) -> bool:
+    """Tell whether two paths are the same file, or one lies inside the other."""
+    if not is_remote(first) and not is_remote(second):
+        if first.exists() and second.exists() and first.samefile(second):
+            return True
+        first, second = first.resolve(), second.resolve()
+    return f"{first}{os.sep}".startswith(f"{second}{os.sep}") or f"{second}{os.sep}".startswith(f"{first}{os.sep}")

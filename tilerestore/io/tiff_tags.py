@@ -1,0 +1,140 @@
+"""Metadata to and from TIFF tags, OME-XML and the descriptions of ImageJ and Aperio."""
+
+import json
+import re
+from typing import Any
+from xml.etree import ElementTree
+
+from tifffile import EXTRASAMPLE, RESUNIT
+
+from tilerestore.io.metadata import Metadata, from_json, from_profile, from_resolution, resolution, to_json, without
+from tilerestore.io.raster import Layout
+
+_OURS = 65112  # A private tag, for the run's record and whatever has no standard tag.
+_NODATA = 42113
+_GEO = {
+    "ModelPixelScaleTag": (33550, "d"),
+    "ModelTiepointTag": (33922, "d"),
+    "ModelTransformationTag": (34264, "d"),
+    "GeoKeyDirectoryTag": (34735, "H"),
+    "GeoDoubleParamsTag": (34736, "d"),
+    "GeoAsciiParamsTag": (34737, "s"),
+    "RPCCoefficientTag": (50844, "d"),
+}
+_SYMBOLS = {
+    "angstrom": "Å",
+    "nanometer": "nm",
+    "micrometer": "µm",
+    "millimeter": "mm",
+    "centimeter": "cm",
+    "inch": "in",
+    "meter": "m",
+    "millisecond": "ms",
+    "second": "s",
+    "minute": "min",
+    "hour": "h",
+}
+_UNITS = {symbol: unit for unit, symbol in _SYMBOLS.items()} | {unit: unit for unit in _SYMBOLS}
+_UNITS |= dict.fromkeys(("um", "micron", "microns", "\\u00B5m", "\u03bcm"), "micrometer") | {"sec": "second"}
+_OME_SIZES = {"x": "PhysicalSizeX", "y": "PhysicalSizeY", "z": "PhysicalSizeZ", "t": "TimeIncrement"}
+_RESOLUTION_UNITS = {RESUNIT.INCH: "inch", RESUNIT.CENTIMETER: "centimeter"}
+
+
+def read_metadata(file: Any, page: Any) -> Metadata:
+    tags = page.tags
+    metadata = from_json(json.loads(tags.valueof(_OURS, "{}"))) | from_profile(page.iccprofile)
+    if (tags.valueof("ExifTag") or {}).get("ColorSpace") == 1 and not page.iccprofile:
+        metadata["colour_space"] = "srgb"
+    if "XResolution" in tags and page.resolutionunit in _RESOLUTION_UNITS and page.resolution != (1, 1):
+        metadata |= from_resolution(*page.resolution, _RESOLUTION_UNITS[page.resolutionunit])
+    described = _from_ome(file) if file.is_ome else _from_imagej(file, page) if file.is_imagej else _from_aperio(page)
+    if described.get("pixel_size"):
+        metadata = without(metadata, "resolution_unit")
+    metadata |= {key: value for key, value in described.items() if value}
+    if geo := {name: tags.valueof(code) for name, (code, _) in _GEO.items() if code in tags}:
+        metadata["geotiff"] = {name: v if isinstance(v, str | tuple) else (v,) for name, v in geo.items()}
+        metadata["geotiff"] = to_json(metadata["geotiff"])
+    if _NODATA in tags:
+        metadata["nodata"] = float(tags.valueof(_NODATA).replace(",", "."))
+    extra = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
+    if extra != EXTRASAMPLE.UNSPECIFIED:
+        metadata |= {"alpha": True} | ({"premultiplied": True} if extra == EXTRASAMPLE.ASSOCALPHA else {})
+    if page.dtype.kind in "bu" and isinstance(page.bitspersample, int) and page.bitspersample < 8 * page.dtype.itemsize:
+        metadata["bit_depth"] = page.bitspersample
+    return metadata
+
+
+def _sizes(found: dict[str, tuple[Any, str]]) -> Metadata:
+    known = {dim: (float(size), unit) for dim, (size, unit) in found.items() if size and float(size) > 0}
+    return {
+        "pixel_size": {dim: size for dim, (size, _) in known.items()},
+        "pixel_units": {dim: _UNITS[unit] for dim, (_, unit) in known.items() if unit in _UNITS},
+    }
+
+
+def _from_ome(file: Any) -> Metadata:
+    pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
+    if pixels is None:
+        return {}
+    found = {dim: (pixels.get(key), pixels.get(f"{key}Unit", "s" if dim == "t" else "µm")) for dim, key in _OME_SIZES.items()}
+    names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
+    bits = int(pixels.get("SignificantBits", 0))
+    return _sizes(found) | {
+        "channel_names": names if all(names) and len(names) == int(pixels.get("SizeC", 1)) else [],
+        "bit_depth": bits if 8 < bits < 16 else 0,
+    }
+
+
+def _from_imagej(file: Any, page: Any) -> Metadata:
+    notes = file.imagej_metadata
+    if (unit := notes.get("unit")) not in _UNITS or not all(page.resolution):
+        return {}
+    x, y = page.resolution
+    found = {"x": (1 / x, unit), "y": (1 / y, notes.get("yunit", unit))}
+    found |= {"z": (notes.get("spacing"), notes.get("zunit", unit)), "t": (notes.get("finterval"), notes.get("tunit", "s"))}
+    return _sizes(found)
+
+
+def _from_aperio(page: Any) -> Metadata:
+    match = re.search(r"\|MPP = ([\d.]+)", page.description) if page.is_svs else None
+    return _sizes(dict.fromkeys("yx", (match[1], "µm"))) if match else {}
+
+
+def has_interleaved_samples(layout: Layout) -> bool:
+    """Tell whether channels are stored as the samples of one page, as photo editors and GIS tools expect."""
+    metadata = layout.metadata
+    return "c" in layout.dims and layout.channels > 1 and bool(
+        metadata.get("alpha") or "geotiff" in metadata or (layout.channels == 3 and "channel_names" not in metadata)
+    )  # fmt: skip
+
+
+def needs_ome(layout: Layout) -> bool:
+    """Tell whether the image says things that only OME-XML tells other programs."""
+    pages = set(layout.dims) - {"y", "x"} - ({"c"} if has_interleaved_samples(layout) else set())
+    measured = "pixel_size" in layout.metadata and "resolution_unit" not in layout.metadata
+    typed = layout.dtype.name not in ("float16", "int64", "uint64")
+    return typed and bool(pages or measured or "channel_names" in layout.metadata) and "geotiff" not in layout.metadata
+
+
+def write_options(layout: Layout, axes: str, ome: bool) -> dict[str, Any]:
+    """Return the arguments of `TiffWriter.write` that carry the metadata."""
+    metadata = layout.metadata
+    described: dict[str, Any] = {"axes": axes}
+    tagged = ["icc_profile", "geotiff", "nodata", "alpha", "premultiplied"]
+    if ome:
+        for dim, size in metadata.get("pixel_size", {}).items():
+            if symbol := _SYMBOLS.get(metadata.get("pixel_units", {}).get(dim)):
+                described |= {_OME_SIZES[dim]: size, f"{_OME_SIZES[dim]}Unit": symbol}
+        if "channel_names" in metadata and "S" not in axes:
+            described["Channel"] = {"Name": list(metadata["channel_names"])}
+    extra = [(_OURS, "s", 0, json.dumps(to_json(without(metadata, *tagged))), True)]
+    for name, value in metadata.get("geotiff", {}).items():
+        code, kind = _GEO[name]
+        extra.append((code, kind, 0, value.encode(), True) if kind == "s" else (code, kind, len(value), value, True))
+    if "nodata" in metadata:
+        extra.append((_NODATA, "s", 0, f"{metadata['nodata']:.17g}", True))
+    options = {"metadata": described if ome or len(axes.strip("S")) > 2 else None, "extratags": extra}
+    unit = metadata.get("resolution_unit", "centimeter")
+    if (dots := resolution(metadata, unit)) and max(dots) < 2**31:
+        options |= {"resolution": dots, "resolutionunit": RESUNIT[unit.upper()]}
+    return options | {"iccprofile": metadata.get("icc_profile")}

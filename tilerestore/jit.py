@@ -1,0 +1,109 @@
+"""Numba's options, set once, and a disk cache that is safe to share.
+
+Numba's own cache misses edits to callees in other files, and can be poisoned when two processes save different
+signatures at once. So each kernel has one signature, and the cache folder is named after every source file and the CPU.
+"""
+
+import functools
+import hashlib
+import inspect
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
+
+import numba
+import numpy as np
+import platformdirs
+from llvmlite import binding
+from numba import types
+
+P = ParamSpec("P")
+R = TypeVar("R")
+log = logging.getLogger(__name__)
+
+# No fastmath: it makes sums depend on the tile's width, and assumes away NaN.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_SCALARS = {int: types.int64, float: types.float32, bool: types.boolean}
+_compiling = threading.RLock()
+
+# What a kernel's arguments may be annotated with. Rows may be a view of a wider array; the rest are contiguous.
+Rows = Annotated[np.ndarray, types.Array(types.float32, 2, "A")]
+RowStack = Annotated[np.ndarray, types.Array(types.float32, 3, "A")]
+Floats1 = Annotated[np.ndarray, types.float32[::1]]
+Floats2 = Annotated[np.ndarray, types.float32[:, ::1]]
+Floats3 = Annotated[np.ndarray, types.float32[:, :, ::1]]
+Floats4 = Annotated[np.ndarray, types.float32[:, :, :, ::1]]
+Floats5 = Annotated[np.ndarray, types.float32[:, :, :, :, ::1]]
+Ints1 = Annotated[np.ndarray, types.int64[::1]]
+Ints2 = Annotated[np.ndarray, types.int64[:, ::1]]
+
+
+def helper(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a function into the kernels that call it."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a serial, GIL-free function on its first call, for the one signature that its annotations give."""
+    compiled: Any = None
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        nonlocal compiled
+        if compiled is None:
+            with _compiling:
+                compiled = compiled or _compile(function)
+        return compiled(*arguments, **keywords)
+
+    return call
+
+
+@functools.cache
+def cache_folder() -> Path:
+    """Return where this version's kernels are kept for this CPU: under NUMBA_CACHE_DIR, or the user's cache."""
+    settings = [value for name, value in sorted(os.environ.items()) if name.startswith(("NUMBA_CPU", "NUMBA_BOUNDS"))]
+    machine = (sys.version, numba.__version__, binding.get_host_cpu_features().flatten(), binding.get_host_cpu_name())
+    digest = hashlib.sha256(repr((machine, settings)).encode())
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        if b"tilerestore.jit " in (source := path.read_bytes()) or path.name in ("jit.py", "simd.py"):
+            digest.update(source)
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
+    return Path(root, "tilerestore", digest.hexdigest()[:16])
+
+
+def _compile(function: Callable) -> Any:
+    hints = get_type_hints(function, include_extras=True)
+    names = inspect.signature(function).parameters
+    signature = tuple(_SCALARS.get(hints[name]) or hints[name].__metadata__[0] for name in names)
+    try:
+        dispatcher = _dispatcher(function, cached=True)
+        dispatcher.compile(signature)
+    except Exception as error:  # An unwritable, full or damaged cache costs time, never the run.
+        log.debug("Not using the kernel cache: %s", error)
+        dispatcher = _dispatcher(function, cached=False)
+        dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+def _dispatcher(function: Callable, cached: bool) -> Any:
+    dispatcher: Any = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    if cached:
+        config: Any = numba.config
+        usual, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())
+        try:
+            dispatcher.enable_caching()
+        finally:
+            config.CACHE_DIR = usual
+    if not cached or not any(cache_folder().glob(f"*/*.{function.__qualname__}-*.nbc")):
+        _announce()
+    return dispatcher
+
+
+@functools.cache
+def _announce() -> None:
+    log.info("Compiling kernels for this CPU. Later runs reuse them.")

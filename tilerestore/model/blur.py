@@ -1,0 +1,116 @@
+"""A PSF's action on one window of the image, with its adjoint."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from tilerestore import simd
+from tilerestore.model.filters import Filter
+from tilerestore.model.psf import PSF
+from tilerestore.window import Shape, Window
+
+
+class Term(NamedTuple):
+    """One kernel, the box of recorded pixels that it helps to form, and its share of each."""
+
+    index: int
+    filter: Filter
+    box: Window
+    share: np.ndarray | None
+
+
+class Blur:
+    """Forms the recorded pixels of `window` from the scene around it, which is wider by the PSF's radius."""
+
+    def __init__(self, psf: PSF, window: Window, image: Shape) -> None:
+        self.psf, self.window, self.scene = psf, window, window.grow(*psf.radius)
+        self.terms = [self._term(index, share) for index, share in psf.shares(window, image)]
+        if len(self.terms) == 1:
+            self.terms = [self.terms[0]._replace(share=None)]
+
+    def forward(self, scene: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        out = simd.empty(*self.window.shape) if out is None else out
+        if len(self.terms) == 1:
+            return self.terms[0].filter(scene[self._reach(self.terms[0]).within(self.scene)], out)
+        out[...] = 0
+        for term in self.terms:
+            blurred = term.filter(scene[self._reach(term).within(self.scene)])
+            blurred *= term.share
+            out[term.box.within(self.window)] += blurred
+        return out
+
+    def padded(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the zeros that `adjoint` and `gram` take, and the view of them that holds `window`."""
+        outer = self.scene.grow(*self.psf.radius)
+        zeros = simd.zeros(outer.shape[0], outer.shape[1] + simd.LANES)[:, : outer.shape[1]]  # Room to overrun.
+        return zeros, zeros[self.window.within(outer)]
+
+    def adjoint(self, padded: np.ndarray) -> np.ndarray:
+        """Spread values at recorded pixels back over the scene."""
+        if self._single:
+            return self._single.mirrored(padded)
+        values = padded[self.window.within(self.scene.grow(*self.psf.radius))]
+        scene = simd.zeros(*self.scene.shape)
+        for term in self.terms:
+            outer = term.box.grow(*(size - 1 for size in term.filter.taps.shape))
+            weighted = simd.zeros(*outer.shape)
+            share = np.float32(1) if term.share is None else term.share
+            np.multiply(values[term.box.within(self.window)], share, out=weighted[term.box.within(outer)])
+            scene[self._reach(term).within(self.scene)] += term.filter.mirrored(weighted)
+        return scene
+
+    def gram(self, padded: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Apply `adjoint`, then `forward`."""
+        if self._single and self._single.squared.cost <= 2 * self._single.cost:
+            return self._single.squared(padded, out)
+        return self.forward(self.adjoint(padded), out)
+
+    @functools.cached_property
+    def gram_bound(self) -> float:
+        """An upper bound on the eigenvalues of `gram`."""
+        peak = max(np.abs(term.filter.taps).sum() for term in self.terms) ** 2
+        if len(self.terms) == 1:
+            return float(peak)
+        padded, ones = self.padded()
+        ones[...] = 1
+        return float(peak * max(self.gram(padded).max(), 1))
+
+    def local(self, values: np.ndarray) -> np.ndarray | float:
+        """Blend one number for each kernel of the PSF by its share, at each pixel of the scene."""
+        if len(self.terms) == 1:
+            return float(values[self.terms[0].index])
+        blended = np.zeros(self.window.shape, np.float32)
+        for term in self.terms:
+            blended[term.box.within(self.window)] += np.float32(values[term.index]) * term.share
+        return self.scene.take(blended, self.window, "edge")
+
+    def blend(self, values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Blend one value or array for each kernel of the PSF by its share, at a grid of the image's pixels."""
+        blended = np.zeros((len(rows), len(columns), *values.shape[1:]), np.float32)
+        at = [p.clip(a, b - 1) for p, a, b in zip((rows, columns), self.window.start, self.window.stop)]
+        for term in self.terms:
+            inside = [(p >= a) & (p < b) for p, a, b in zip(at, term.box.start, term.box.stop)]
+            picked = np.ix_(*(p[keep] - a for p, keep, a in zip(at, inside, term.box.start)))
+            shares = np.ones((1, 1), np.float32) if term.share is None else term.share[picked]
+            blended[np.ix_(*inside)] += np.multiply.outer(shares, values[term.index].astype(np.float32))
+        return blended
+
+    @functools.cached_property
+    def _single(self) -> Filter | None:
+        """The one filter that does all the work, if there is one."""
+        only = self.terms[0].filter
+        return only if len(self.terms) == 1 and only.taps.shape == self.psf.kernels.shape[1:] else None
+
+    def _term(self, index: int, share: np.ndarray | None) -> Term:
+        if share is None:
+            return Term(index, self.psf.filters[index], self.window, None)
+        rows, columns = np.flatnonzero(share.any(1)), np.flatnonzero(share.any(0))
+        box = Window((int(rows[0]), int(columns[0])), (int(rows[-1]) + 1, int(columns[-1]) + 1))
+        return Term(index, self.psf.filters[index], box.shift(self.window.start), simd.filled(share[box.slices]))
+
+    @staticmethod
+    def _reach(term: Term) -> Window:
+        return term.box.grow(*(size // 2 for size in term.filter.taps.shape))

@@ -1,0 +1,95 @@
+"""Completes the caller's model from a sample of the scan, once, before any tile is computed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tilerestore.estimation.noise import measure_noise
+from tilerestore.estimation.spectrum import fit_spectrum, transfer_power
+from tilerestore.io.raster import Layout
+from tilerestore.model.degradation import Degradation
+from tilerestore.model.filters import fill_holes, smooth
+from tilerestore.model.noise import Noise
+from tilerestore.model.prior import ARPrior
+from tilerestore.restoration.local_prior import SUPPORT
+from tilerestore.restoration.observation import Channel
+from tilerestore.restoration.tuning import T
+
+_GRID = (64, 64)
+_RELATED = 0.6  # The mean correlation of their detail above which channels are restored together.
+
+
+class Group(NamedTuple):
+    """Channels that are restored together."""
+
+    channels: list[int]
+    colours: np.ndarray
+    """Orthonormal rows that mix them into unrelated pictures, the strongest first."""
+
+
+def complete(
+    models: Sequence[Degradation], sample: np.ndarray, layout: Layout, prior: ARPrior | None
+) -> tuple[list[Channel], list[Group]]:
+    """Return each channel's full model, and the groups that they are restored in."""
+    channels, details = zip(*(_channel(model, windows, layout, prior) for model, windows in zip(models, sample)))
+    moments = np.einsum("ip,jp->ij", details, details) / len(details[0])
+    contrast = np.sqrt(np.diag(moments))
+    count = len(channels)
+    if count == 1 or not contrast.all() or (np.abs(moments / np.outer(contrast, contrast)).sum() - count) < _RELATED * count * (count - 1):
+        return list(channels), [Group([c], np.ones((1, 1))) for c in range(count)]
+    colours = np.linalg.eigh(moments / np.outer(contrast, contrast))[1].T[::-1]
+    if count == 3 and (moments > 0).all():
+        # The weaker two are nearly tied, and would swap with the sample. Brightness and two opponents are steadier.
+        colours = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+    related = [replace(channel, unit=float(unit)) for channel, unit in zip(channels, contrast)]
+    return related, [Group(list(range(count)), colours)]
+
+
+def _channel(model: Degradation, windows: np.ndarray, layout: Layout, prior: ARPrior | None) -> tuple[Channel, np.ndarray]:
+    """Return the channel, and its sample's detail as exposure."""
+    saturation = layout.full_scale if isinstance(model.saturation, str) else model.saturation
+    noise = model.noise if isinstance(model.noise, Noise) else measure_noise(windows, saturation)
+    recorded = _without_faults(windows, noise)
+    # Rounding to integers is noise too. A count of zero does not mean that the mean is zero.
+    least = max(12**-0.5 * (layout.dtype.kind != "f"), noise.law.gain / 2, _power_of_two(1e-4 * _size(recorded)))
+    clean = np.stack([smooth(window, 1.0) for window in recorded]).astype(float)
+    spread = np.maximum(np.sqrt(noise.law.variance(clean)), least)
+    exposure = model.sensor.expose(recorded)
+    noise_power = max(float(np.mean(np.square(model.sensor.tangent(clean, spread)[1] * spread))), 1e-300)
+    middle = model.psf.kernels[np.argsort(model.psf.breadths)[len(model.psf.kernels) // 2]]
+    spectrum = fit_spectrum(exposure, transfer_power(middle, exposure.shape[1:]), noise_power)
+    usual = ARPrior.from_spectrum(prior.spectrum(_GRID), 0, SUPPORT).coefficients if prior else (T.get("ua", .3), -T.get("ub", .1), T.get("ua", .3), T.get("ub", .1))
+    prior = prior or ARPrior.from_spectrum(spectrum.power(_GRID), spectrum.mean)
+    unit = _power_of_two(math.hypot(_size(exposure), math.sqrt(noise_power)))
+    calm = model.sensor.expose(clean) / unit
+    detail = np.stack([window - smooth(window, 3.0) for window in calm]).ravel() * unit
+    return Channel(model.psf, model.sensor, noise, saturation, least, unit, spectrum, noise_power, prior, usual), detail
+
+
+def _without_faults(windows: np.ndarray, noise: Noise) -> np.ndarray:
+    """Fill holes and cap extremes, so that a bad pixel cannot change the rest of the scan through an estimate."""
+    known = ~np.isnan(windows)
+    if not known.any():
+        return np.zeros(windows.shape)
+    low, high = np.quantile(windows[known], [0.0005, 0.9995], method="nearest")
+    filled = np.stack([window if mask.all() else fill_holes(window, mask, 0) for window, mask in zip(windows.clip(low, high), known) if mask.any()])
+    if noise.law.outliers:
+        from scipy import ndimage
+
+        median = ndimage.median_filter(filled, (1, 3, 3))
+        filled = np.where(np.abs(filled - median) > 4 * noise.std, median, filled)
+    return filled.astype(float)
+
+
+def _size(values: np.ndarray) -> float:
+    return float(values.std()) or float(np.abs(values).max()) or 1.0
+
+
+def _power_of_two(value: float) -> float:
+    """Round so that scaling by the result is exact, and so that small changes to the sample change nothing."""
+    return 2.0 ** round(math.log2(value))

@@ -1,0 +1,67 @@
+"""Moves an estimate towards the recorded pixels: weighted least squares, with a cost on the distance moved.
+
+The move is ``adjoint(u)``, where ``(gram + 1 / (precision * freedom)) u = residual``. In this form the eigenvalues lie
+between 0 and 1 whatever the weights are, so Chebyshev steps solve it with no sums over the block. A pixel therefore
+acts only on its neighbourhood, and neighbouring blocks agree.
+"""
+
+import math
+
+import numpy as np
+
+from tilerestore import simd
+from tilerestore.jit import Rows, kernel
+from tilerestore.model.blur import Blur
+from tilerestore.restoration.tuning import T
+from tilerestore.simd import LANES, load, store
+
+
+@kernel
+def _set_trust(precision: Rows, freedom: Rows, scale: float, bound: float, trust: Rows) -> None:
+    for y in range(trust.shape[0]):
+        for x in range(0, trust.shape[1], LANES):
+            at = (y, x)
+            odds = load(precision, at) * load(freedom, at) * scale
+            store(trust, at, odds / (odds * bound + 1))
+
+
+@kernel
+def _advance(residual: Rows, gram: Rows, trust: Rows, bound: float, pace: float, momentum: float, step: Rows, dual: Rows) -> None:
+    for y in range(dual.shape[0]):
+        for x in range(0, dual.shape[1], LANES):
+            at = (y, x)
+            now = load(dual, at)
+            wanted = load(trust, at) * (load(residual, at) - load(gram, at) + bound * now)
+            move = momentum * load(step, at) + pace * (wanted - now)
+            store(step, at, move)
+            store(dual, at, now + move)
+
+
+class DataStep:
+    """Solves one channel's problem again and again, each time starting from a share of the last answer."""
+
+    def __init__(self, blur: Blur) -> None:
+        self._blur = blur
+        self._padded, self._dual = blur.padded()
+        # Kernels run to the end of a row's last vector. Zero precision there keeps the padding zero.
+        self._residual, self._gram, self._trust, self._step = (simd.zeros(*blur.window.shape) for _ in range(4))
+
+    def move(self, blurred: np.ndarray, target: np.ndarray, precision: np.ndarray, freedom: np.ndarray, scale: float, most: int) -> np.ndarray:
+        """Return the change to the scene, which may vary by ``freedom * scale`` about its estimate."""
+        bound = self._blur.gram_bound
+        np.subtract(target, blurred, out=self._residual)
+        _set_trust(precision, freedom, scale, bound, self._trust)
+        # The surer the data, the worse the conditioning, and the more steps it takes.
+        sure = np.sort(self._trust[::16, ::16], axis=None)
+        least = max(1 - bound * float(sure[int(0.8 * len(sure))]), 1e-6)
+        steps = min(max(math.ceil(T["sc"] / math.sqrt(least)), 2), most)
+        low = (T["cheb"] / steps) ** 2
+        middle, half = (1 + low) / 2, (1 - low) / 2
+        self._dual *= T["warm"]
+        ratio, pace, momentum = half / middle, 1 / middle, 0.0
+        for _ in range(steps):
+            self._blur.gram(self._padded, self._gram)
+            _advance(self._residual, self._gram, self._trust, bound, pace, momentum, self._step, self._dual)
+            following = 1 / (2 * middle / half - ratio)
+            ratio, pace, momentum = following, 2 * following / half, following * ratio
+        return self._blur.adjoint(self._padded)

@@ -1,0 +1,214 @@
+"""The guide's prior: shrink overlapping DCT blocks of three sizes, and trust the sparsest blocks most."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilerestore import simd
+from tilerestore.jit import Floats1, Floats3, Rows, kernel
+from tilerestore.restoration.dct import dct, idct
+from tilerestore.restoration.lanes import add_from_lanes, to_lanes
+from tilerestore.restoration.tuning import T
+from tilerestore.simd import (
+    LANES,
+    Vector,
+    add_products,
+    add_scaled,
+    load,
+    load_many,
+    scaled,
+    scratch,
+    splat,
+    store,
+    store_many,
+    unrolled,
+)
+
+Vectors = Sequence[Vector]
+_OVERRUN = 2 * LANES  # The last lane's blocks reach past the picture's right edge.
+
+
+class Blocks(NamedTuple):
+    """One size of block."""
+
+    size: int
+    down: int
+    across: int
+    """Blocks start this far apart, with every other row of them staggered."""
+    threshold: float
+    tilt: float
+    """The threshold grows by this factor from the lowest frequency to the highest."""
+    context: float
+    """How much each of a coefficient's four neighbours counts towards its energy."""
+    weight: float
+    least_kept: float
+
+    def mixture(self) -> np.ndarray:
+        """Return what a coefficient's own energy and its neighbours' are multiplied by, for each coefficient."""
+        frequency = np.hypot(*np.indices((self.size, self.size))).ravel() / self.size
+        return np.outer([1 - 4 * self.context, self.context], (self.threshold * self.tilt ** (frequency - 0.5)) ** -2)
+
+    def window(self) -> np.ndarray:
+        return (np.sin(np.pi * (np.arange(self.size) + 0.5) / self.size) ** T["win"]).astype(np.float32)
+
+
+def sizes():
+    return [Blocks(n, d, a, T[f"t{n}"], T[f"f{n}"], T[f"c{n}"], T.get(f"w{n}", 1), T[f"k{n}"]) for n, d, a in ((4, 2, 2), (8, 2, 4), (16, 4, 8))]
+
+
+@unrolled
+def _energies(coefficients: Vectors, scale: Vector) -> tuple[Vector, ...]:
+    return tuple(c * c * scale for c in coefficients)
+
+
+@unrolled
+def _shrunk(
+    coefficients: Vectors, energies: Sequence[Vectors], own: Vectors, context: Vectors, kept: Vector
+) -> tuple[tuple[Vector, ...], Vector]:
+    """Shrink a row of coefficients, given the energies above, in and below it. Add the squared gains to `kept`."""
+    above, here, below = energies
+    beside = [here[1], *here, here[-2]]
+    shrunk = []
+    for i, coefficient in enumerate(coefficients):
+        energy = here[i] * own[i] + ((above[i] + below[i]) + (beside[i] + beside[i + 2])) * context[i]
+        gain = 1 - 1 / (energy * energy + 1)
+        kept = kept + gain * gain
+        shrunk.append(coefficient * gain)
+    return tuple(shrunk), kept
+
+
+def _shrinker(size: int) -> Callable:
+    """Return the kernel for one size, which must be a constant for a row of a block to stay in registers."""
+
+    def shrink_blocks(
+        noisy: Floats3,
+        variance: Floats3,
+        width: int,
+        top: int,
+        left: int,
+        down: int,
+        across: int,
+        mixture: Floats3,
+        window: Floats1,
+        weight: float,
+        least_kept: float,
+        linear: float,
+        totals: Floats3,
+        weights: Floats3,
+    ) -> None:
+        columns, pitch, column = width + size - 1, noisy.shape[1] * LANES, size * LANES
+        # A row of blocks shares its vertical transforms, both ways.
+        band, band_totals, band_weights = scratch(columns * size), scratch(columns * size), scratch(columns)
+        block, energy, spread = scratch(size * size), scratch(size * size), scratch(size)
+        for k in range(size):
+            store(spread, (k,), splat(window[k]))
+        for y in range(top, len(noisy) - size + 1, down):
+            for x in range(columns):
+                store_many(band, (x * size,), LANES, dct(load_many(noisy, (y, x), pitch, size)))
+            left = (left + across // 2) % across
+            for x in range(left, width, across):
+                scale = 1 / load(variance, (y + size // 2, x + size // 2))
+                for k in range(size):
+                    row = dct(load_many(band, (x * size + k,), column, size))
+                    store_many(block, (k * size,), LANES, row)
+                    store_many(energy, (k * size,), LANES, _energies(row, scale))
+                # The mean is kept whole, and must not count as its neighbours' context.
+                mean = load(block, (0,))
+                store(energy, (0,), 0.5 * (load(energy, (1,)) + load(energy, (size,))))
+                kept = splat(least_kept)
+                for k in range(size):
+                    energies = (
+                        load_many(energy, (abs(k - 1) * size,), LANES, size),
+                        load_many(energy, (k * size,), LANES, size),
+                        load_many(energy, ((size - 1 - abs(size - 2 - k)) * size,), LANES, size),
+                    )
+                    own = load_many(mixture, (0, k * size), LANES, size)
+                    context = load_many(mixture, (1, k * size), LANES, size)
+                    row, kept = _shrunk(load_many(block, (k * size,), LANES, size), energies, own, context, kept)
+                    store_many(block, (k * size,), LANES, row)
+                store(block, (0,), mean)
+                trust = weight / kept
+                shares = scaled(load_many(spread, (0,), LANES, size), trust * (trust + linear))
+                for k in range(size):
+                    row, at = idct(load_many(block, (k * size,), LANES, size)), (x * size + k,)
+                    store_many(band_totals, at, column, add_products(load_many(band_totals, at, column, size), row, shares))
+                store_many(band_weights, (x,), LANES, add_scaled(load_many(band_weights, (x,), LANES, size), shares, 1))
+            shares = load_many(spread, (0,), LANES, size)
+            for x in range(columns):
+                pixels = idct(load_many(band_totals, (x * size,), LANES, size))
+                store_many(totals, (y, x), pitch, add_products(load_many(totals, (y, x), pitch, size), pixels, shares))
+                summed = add_scaled(load_many(weights, (y, x), pitch, size), shares, load(band_weights, (x,)))
+                store_many(weights, (y, x), pitch, summed)
+            band_totals[:] = 0
+            band_weights[:] = 0
+
+    shrink_blocks.__qualname__ = f"shrink_blocks_{size}"  # Each size needs its own cache file.
+    return kernel(shrink_blocks)
+
+
+_KERNELS = {size: _shrinker(size) for size in (4, 8, 16)}
+
+
+@kernel
+def _spread(picture: Rows, lanes: Floats3) -> None:
+    width = picture.shape[1]
+    row = scratch((width + _OVERRUN) // LANES).reshape(1, -1)
+    for y in range(len(lanes)):
+        for x in range(0, width, LANES):
+            store(row, (0, x), load(picture, (y, x)))
+        for x in range(_OVERRUN):
+            row[0, width + x] = picture[y, width - 1 - x]
+        to_lanes(row, 0, width // LANES, lanes[y])
+
+
+@kernel
+def _average(totals: Floats3, weights: Floats3, picture: Rows) -> None:
+    """Set `picture` to the blocks' weighted mean wherever a block covers it, and clear the sums."""
+    width = picture.shape[1]
+    rows = scratch(2 * (width + _OVERRUN) // LANES).reshape(2, -1)
+    for y in range(len(totals)):
+        rows[:] = 0
+        add_from_lanes(totals[y], rows, 0, width // LANES)
+        add_from_lanes(weights[y], rows, 1, width // LANES)
+        totals[y] = 0
+        weights[y] = 0
+        for x in range(0, width, LANES):
+            total, weight = load(rows, (0, x)) + 1e-12 * load(picture, (y, x)), load(rows, (1, x)) + 1e-12
+            store(picture, (y, x), total / weight)
+
+
+class Denoiser:
+    """Denoises pictures of one shape, whose width is a multiple of 16 and at least 32."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        assert shape[1] % LANES == 0
+        assert shape[1] >= _OVERRUN
+        self._width = shape[1] // LANES
+        lanes = (shape[0], simd.whole_vectors(self._width + LANES - 1), LANES)
+        self._noisy, self._variance = simd.empty(*lanes), simd.empty(*lanes)
+        self._totals, self._weights = simd.zeros(*lanes), simd.zeros(*lanes)
+        self._sizes = [(b, simd.filled(b.mixture()[..., None], 2, b.size**2, LANES), b.window()) for b in sizes()]
+
+    def __call__(self, picture: np.ndarray, variance: np.ndarray, turn: int) -> None:
+        """Remove noise of this variance at each pixel, in place. The blocks lie differently on each `turn`."""
+        _spread(picture, self._noisy)
+        _spread(variance, self._variance)
+        for blocks, mixture, window in self._sizes:
+            _KERNELS[blocks.size](
+                self._noisy,
+                self._variance,
+                self._width,
+                turn % blocks.down,
+                turn // blocks.down % blocks.across,
+                blocks.down,
+                blocks.across,
+                mixture,
+                window,
+                blocks.weight,
+                blocks.least_kept,
+                T["lin"],
+                self._totals,
+                self._weights,
+            )
+        _average(self._totals, self._weights, picture)

@@ -1,0 +1,29 @@
+"""Moves rows between the picture's layout and the lane layout.
+
+In the lane layout, one vector holds the same column of 16 bands of the picture. A pixel's neighbours are then other
+vectors, so kernels need no shuffles and no sums across a vector.
+"""
+
+import numpy as np
+
+from tilerestore.jit import helper
+from tilerestore.simd import LANES, load, load_many, store, store_many, transpose
+
+LANE_WIDTH = 32  # The columns that one lane of a scan finishes.
+
+
+@helper
+def to_lanes(picture: np.ndarray, y: int, width: int, lanes: np.ndarray) -> None:
+    """Set ``lanes[x, lane] = picture[y, lane * width + x]``. The number of columns is a multiple of 16."""
+    for x in range(0, len(lanes), LANES):
+        store_many(lanes, (x,), LANES, transpose(load_many(picture, (y, x), width, LANES)))
+
+
+@helper
+def add_from_lanes(lanes: np.ndarray, picture: np.ndarray, y: int, width: int) -> None:
+    """Add ``lanes[x, lane]`` to ``picture[y, lane * width + x]``."""
+    for x in range(0, len(lanes), LANES):
+        bands = transpose(load_many(lanes, (x,), LANES, LANES))
+        for lane in range(LANES):
+            at = (y, lane * width + x)
+            store(picture, at, load(picture, at) + bands[lane])

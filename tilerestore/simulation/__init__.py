@@ -1,0 +1,1 @@
+"""Degrades a picture as a model says."""

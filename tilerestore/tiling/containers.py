@@ -1,0 +1,177 @@
+"""Takes a NumPy array, a Dask array, a DataArray or a path, and gives results back in the same kind of container."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilerestore.errors import InputError
+from tilerestore.io.formats import open_raster
+from tilerestore.io.metadata import GEOMETRY, Metadata, resampled, without
+from tilerestore.io.raster import ArrayRaster, Dims, Layout, Raster, named, standard_order
+
+ImageLike = Any
+_OPENED = "size_when_opened"
+_CHANNEL_NAMES = ("c", "channel", "channels", "band", "rgb", "colour", "color")
+
+
+@dataclass(frozen=True)
+class Image:
+    """A caller's image: its pixels with the axes in standard order, and how it came."""
+
+    raster: Raster
+    dims: Dims
+    """Our names for the axes, in the caller's order."""
+    lazy: bool
+    original: Any = None
+    """What the caller gave, if that is a DataArray, whose labels results keep, or a file."""
+
+    def empty(self, layout: Layout) -> np.ndarray:
+        """Return an array for a result, in standard order but laid out in memory in the caller's."""
+        pixels = np.empty(layout.transposed(self._order(layout)).shape, layout.dtype)
+        return pixels.transpose([self._order(layout).index(dim) for dim in layout.dims])
+
+    def wrap(self, pixels: Any, layout: Layout, regridded: bool) -> ImageLike:
+        """Give a result the caller's order of axes, and the caller's labels where they still hold."""
+        order = self._order(layout)
+        pixels = pixels.transpose([layout.dims.index(dim) for dim in order])
+        if self.original is None:
+            return pixels
+        if isinstance(self.original, Raster):
+            return labelled(pixels, layout.transposed(order))
+        theirs, before = dict(zip(self.dims, self.original.dims)), self.raster.metadata
+        changed = {key: value for key, value in layout.metadata.items() if value is not before.get(key)}
+        attrs = without(self.original.attrs, *(set(before) - set(layout.metadata))) | changed
+        moved = {theirs[dim] for dim, size in self.raster.layout.sizes.items() if layout.sizes.get(dim) != size or (regridded and dim in "yx")}
+        coords = {name: coord for name, coord in self.original.coords.items() if not moved & set(coord.dims)}
+        result = type(self.original)(pixels, coords, [theirs.get(dim, dim) for dim in order], attrs=attrs)
+        result.name = self.original.name
+        return result
+
+    def _order(self, layout: Layout) -> Dims:
+        return self.dims if set(self.dims) == set(layout.dims) else layout.dims
+
+
+def labelled(pixels: Any, layout: Layout) -> Any:
+    """Return a DataArray. Its coordinates count from 0, so that a slice of it still knows where it lies."""
+    import xarray
+
+    coords = {dim: (dim, np.arange(size), {_OPENED: size}) for dim, size in layout.sizes.items() if dim in tuple("cyx")}
+    result = xarray.DataArray(pixels, coords, layout.dims, attrs=dict(layout.metadata))
+    result.name = None
+    return result
+
+
+def as_image(image: ImageLike, channel_axis: int | str | None = None, spatial: int = 2) -> Image:
+    """Work out which axis is which, refusing to guess."""
+    if isinstance(image, Image):
+        return image
+    if isinstance(image, str | os.PathLike):
+        image = open_raster(image)
+    if isinstance(image, Raster):
+        raster = image.transposed(_working_order(image.dims, spatial))
+        return Image(raster, image.dims, lazy=True, original=image)
+    data_array = image if _is_instance(image, "xarray", "DataArray") else None
+    pixels = image if data_array is None else image.data
+    dims = _axis_names(np.shape(pixels), None if data_array is None else data_array.dims, channel_axis, spatial)
+    raster = _raster(pixels, dims, {} if data_array is None else _metadata(data_array, dims))
+    lazy = _is_instance(pixels, "dask.array", "Array") or _is_instance(pixels, "zarr", "Array")
+    return Image(raster.transposed(_working_order(dims, spatial)), dims, lazy, data_array)
+
+
+def _raster(pixels: Any, dims: Dims, metadata: Metadata) -> Raster:
+    if _is_instance(pixels, "zarr", "Array"):
+        import dask.array
+
+        pixels = dask.array.from_zarr(pixels)
+    if _is_instance(pixels, "dask.array", "Array"):
+        return _dask_raster(pixels, dims, metadata)
+    if np.ma.is_masked(pixels):
+        pixels = pixels.astype(np.result_type(pixels.dtype, np.float32)).filled(np.nan)
+    return ArrayRaster(np.asarray(pixels), dims, metadata)
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """Test a type without importing its library: if that is not loaded, the value cannot be of it."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _dask_raster(pixels: Any, dims: Dims, metadata: Metadata) -> Raster:
+    from tilerestore.tiling.copying import Copy
+    from tilerestore.tiling.lazy import DaskRaster, origin
+
+    found = origin(pixels)
+    if found and isinstance(found[0].operation, Copy):
+        return found[0].sources[0].renamed(dims, metadata)  # As it was opened, so tasks can read their own windows.
+    return DaskRaster(pixels, dims, metadata)
+
+
+def _working_order(dims: Dims, spatial: int) -> Dims:
+    axes = "zyx"[-spatial:]
+    if not set(axes) <= set(dims):
+        raise InputError(f"This needs the axes {', '.join(axes)}, but the image has {', '.join(dims)}.")
+    return tuple(sorted(standard_order(dims), key=lambda dim: 2 if dim in axes else dim == "c"))
+
+
+def _axis_names(shape: Sequence[int], labels: Sequence[Any] | None, channel_axis: int | str | None, spatial: int) -> Dims:
+    lowered = [str(label).lower() for label in labels or [""] * len(shape)]
+    names: list[str | None] = [
+        "c" if label in _CHANNEL_NAMES else "t" if label == "time" else label if label in ("t", "z", "y", "x") else None
+        for label in lowered
+    ]
+    if channel_axis is not None:
+        axis = list(labels).index(channel_axis) if labels and channel_axis in labels else channel_axis
+        if not isinstance(axis, int | np.integer) or not -len(shape) <= axis < len(shape):
+            raise InputError(f"channel_axis={channel_axis!r} is not an axis of an image of shape {tuple(shape)}.")
+        if names[axis] in ("y", "x"):
+            raise InputError(f"channel_axis={channel_axis!r} is the image's {names[axis]} axis.")
+        names = [None if name == "c" else name for name in names]
+        names[axis] = "c"
+    elif len(shape) > spatial and shape[-1] <= 4 and names[-1] is None and "c" not in names and "x" not in names:
+        raise InputError(
+            f"The last axis of this {tuple(shape)} array looks like channels. Pass channel_axis=-1 if it is, "
+            "or label the axes with a DataArray if it is not."
+        )
+    if len(shape) - names.count("c") < spatial or len(set(named(names))) < len(shape):
+        raise InputError(f"An image needs {spatial} distinct axes besides its channels, but its shape is {tuple(shape)}.")
+    return named(names)
+
+
+def _metadata(image: Any, dims: Dims) -> Metadata:
+    """Return a DataArray's attributes, brought up to date with any slicing since it was opened."""
+    metadata = dict(image.attrs)
+    opened = {dim: image.coords[dim] for dim in "cyx" if dim in image.coords and _OPENED in image.coords[dim].attrs}
+    if "c" in opened and (kept := np.atleast_1d(opened["c"]).tolist()) != list(range(count := opened["c"].attrs[_OPENED])):
+        if "channel_names" in metadata:
+            metadata["channel_names"] = [metadata["channel_names"][channel] for channel in kept]
+        if kept != list(range(count - metadata.get("alpha", False))):
+            metadata = without(metadata, "icc_profile")
+        if kept[-1] != count - 1 or len(kept) == 1:
+            metadata = without(metadata, "alpha", "premultiplied")
+    if len(metadata.get("channel_names", ())) not in (0, dict(zip(dims, image.shape)).get("c", 1)):
+        metadata = without(metadata, "channel_names")
+    start, step = {}, {}
+    for dim in set(opened) - {"c"}:
+        positions = np.atleast_1d(opened[dim])
+        steps = set(np.diff(positions).tolist())
+        if positions.dtype.kind != "i" or len(steps) > 1:
+            return without(metadata, *GEOMETRY)
+        start[dim], step[dim] = int(positions[0]), steps.pop() if steps else 1
+    return resampled(metadata, start, step)
+
+
+def as_mask(mask: ImageLike, image: Image) -> Raster:
+    """Return a mask that is shaped as the caller's image is, or as one plane of it."""
+    sizes = image.raster.layout.sizes
+    is_file = isinstance(mask, str | os.PathLike)
+    shape = open_raster(mask).shape if is_file else np.shape(mask)
+    for dims in (image.dims, [dim for dim in image.dims if dim != "c"], ("y", "x")):
+        if shape == tuple(sizes[dim] for dim in dims):
+            raster = open_raster(mask) if is_file else _raster(mask.data if hasattr(mask, "dims") else mask, tuple(dims), {})
+            return raster.renamed(dims).in_standard_order()
+    raise InputError(f"exclude has the shape {shape}, which is neither the image's nor its {sizes['y'], sizes['x']}.")

@@ -1,0 +1,99 @@
+"""The operations that only move pixels: a copy, one output of several, and a pyramid's next level."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tilerestore.io.raster import Raster
+from tilerestore.tiling.operation import Arrays, Job, Operation, State, TileOperation, plane_block
+from tilerestore.window import Window
+
+_SIDE = 256
+_WIDEST_UNIT = 2048
+
+
+def needs_retiling(job: Job, source: Raster) -> bool:
+    """Tell whether the job's tiles would decode the same wide pieces of `source` again and again."""
+    return len(source.shape) > 1 and max(source.unit[-2:]) > _WIDEST_UNIT and not isinstance(job.operation, Copy)
+
+
+class Copy(TileOperation):
+    """Copies an image in tiles that decode each of its pieces about once."""
+
+    def __init__(self, source: Raster, name: str) -> None:
+        self.name = name
+        spatial = min(len(source.shape), 2)
+        sides = [-(-unit // _SIDE) * _SIDE for unit in source.unit[-spatial:]]
+        self.block = (*plane_block(source.layout, _SIDE, spatial)[:-spatial], *sides)
+        self.usual_tile = max(2048**2 // max(*sides, 2048) // _SIDE * _SIDE, _SIDE)
+
+    def needs(self, window: Window) -> list[Window]:
+        return [window]
+
+    def compute(self, window: Window, inputs: Arrays, outputs: Arrays) -> None:
+        outputs[0][...] = inputs[0]
+
+
+def copy_job(source: Raster, name: str = "convert") -> Job:
+    return Job(Copy(source, name), [source], [source.layout])
+
+
+class OneOutput(Operation):
+    """A job's operation, with all but one of its outputs thrown away."""
+
+    def __init__(self, job: Job, output: int) -> None:
+        self._whole, self._output, self._dtypes = job.operation, output, [layout.dtype for layout in job.outputs]
+        self.name, self.block = job.operation.name, job.operation.block
+        self.scans, self.working_bytes = job.operation.scans, job.operation.working_bytes
+
+    def needs(self, window: Window) -> list[Window]:
+        return self._whole.needs(window)
+
+    def step(self, window: Window, inputs: Arrays, outputs: Arrays, state: State) -> State:
+        every = [outputs[0] if n == self._output else np.empty(window.shape, t) for n, t in enumerate(self._dtypes)]
+        return self._whole.step(window, inputs, every, state)
+
+
+class Halve(TileOperation):
+    """Averages 2 x 2 pixels, leaving out those with no data."""
+
+    name = "pyramid"
+
+    def __init__(self, source: Raster) -> None:
+        self.block, self._shape = plane_block(source.layout, _SIDE), source.shape
+        self._nodata = source.metadata.get("nodata")
+
+    def needs(self, window: Window) -> list[Window]:
+        return [self._doubled(window).clip(self._shape)]
+
+    def compute(self, window: Window, inputs: Arrays, outputs: Arrays) -> None:
+        pixels = self._doubled(window).take(inputs[0], self.needs(window)[0])
+        if self._nodata is None and pixels.dtype.kind != "f" and pixels.dtype.itemsize <= 2:
+            wider = np.dtype(f"{pixels.dtype.kind}{2 * pixels.dtype.itemsize}")
+            outputs[0][...] = (_sum_of_four(pixels, wider) + 2) >> 2
+            return
+        wider = np.result_type(pixels.dtype, np.float32)
+        with np.errstate(all="ignore"):
+            valid = np.isfinite(pixels) if self._nodata is None else np.isfinite(pixels) & (pixels != self._nodata)
+            if valid.all():
+                mean = _sum_of_four(pixels, wider) / 4
+            else:
+                count = _sum_of_four(valid, np.dtype(np.uint8))
+                mean = _sum_of_four(np.where(valid, pixels, 0), wider) / count
+                mean = np.where(count, mean, pixels[..., ::2, ::2])
+            outputs[0][...] = mean if pixels.dtype.kind == "f" else np.rint(mean)
+
+    @staticmethod
+    def _doubled(window: Window) -> Window:
+        area = window[-2:]
+        return window[:-2] + Window(tuple(2 * a for a in area.start), tuple(2 * b for b in area.stop))
+
+
+def _sum_of_four(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    rows = np.add(pixels[..., ::2, :], pixels[..., 1::2, :], dtype=dtype)
+    return rows[..., ::2] + rows[..., 1::2]
+
+
+def halving_job(source: Raster) -> Job:
+    shape = (*source.shape[:-2], *(-(-size // 2) for size in source.shape[-2:]))
+    return Job(Halve(source), [source], [replace(source.layout, shape=shape)])

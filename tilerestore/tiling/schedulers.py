@@ -1,0 +1,105 @@
+"""Runs a graph on the caller's scheduler: Dask's threads, or a `distributed` client."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import dask
+import dask.threaded
+import psutil
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.utils import parse_timedelta
+
+from tilerestore.errors import RunError
+
+NO_WORKERS = "tilerestore.no-workers-timeout"
+_POLL_SECONDS = 0.5
+
+
+def active_client() -> Any:
+    """Return the `distributed` client that Dask would use now, if any."""
+    if "distributed" not in sys.modules:
+        return None
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, sys.modules["distributed"].Client) else None
+
+
+def machine_memory() -> int:
+    """Return the memory that this process may use, which a batch system's control group may limit."""
+    limits = [psutil.virtual_memory().total]
+    try:
+        with open("/proc/self/cgroup") as file:
+            groups = [line.strip().split(":", 2) for line in file]
+    except OSError:
+        return limits[0]
+    for _, kinds, group in groups:
+        root, name = ("/memory", "memory.limit_in_bytes") if "memory" in kinds else ("", "memory.max")
+        for depth in range(group.count("/") + 1):
+            try:
+                with open(f"/sys/fs/cgroup{root}{group.rsplit('/', depth)[0]}/{name}") as file:
+                    limits.append(int(file.read()))
+            except (OSError, ValueError):
+                continue
+    return min(limits)
+
+
+def cluster_room(client: Any) -> tuple[int, float]:
+    """Return a cluster's threads, and the memory that each may count on."""
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    shares = [0.8 * worker["memory_limit"] / worker["nthreads"] for worker in workers if worker["memory_limit"]]
+    return max(sum(worker["nthreads"] for worker in workers), 1), min(shares, default=float("inf"))
+
+
+def run_graph(graph: Mapping, keys: Sequence, workers: int, finished: Callable[[Any], None]) -> list:
+    """Compute `keys`, and call `finished` with the key of each task that ends."""
+    if client := active_client():
+        return _run_on_cluster(client, graph, keys, finished)
+    get = get_scheduler() or dask.threaded.get
+    if get is not dask.threaded.get:
+        with Callback(posttask=lambda key, *_: finished(key)):
+            return list(get(graph, list(keys)))
+    return run_on_threads(graph, keys, workers, finished)
+
+
+def run_on_threads(graph: Mapping, keys: Sequence, workers: int, finished: Callable[[Any], None]) -> list:
+    callbacks = [*Callback.active, (None, None, None, lambda key, *_: finished(key), None)]
+    if workers == 1 and len(graph) == 1:
+        return list(dask.get(graph, list(keys), callbacks=callbacks))
+    pool = ThreadPoolExecutor(workers, "tilerestore")
+    try:
+        return list(dask.threaded.get(graph, list(keys), pool=pool, callbacks=callbacks))
+    except Exception:
+        pool.shutdown(cancel_futures=True)  # Let running tasks end before the caller tidies up.
+        raise
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _run_on_cluster(client: Any, graph: Mapping, keys: Sequence, finished: Callable[[Any], None]) -> list:
+    from distributed import as_completed
+
+    patience = parse_timedelta(dask.config.get(NO_WORKERS, "10 minutes"))
+    futures = client.get(graph, list(keys), sync=False)
+    pending, seen = as_completed(futures), time.monotonic()
+    try:
+        while not pending.is_empty():
+            with pending.thread_condition:
+                if not pending.has_ready():
+                    pending.thread_condition.wait(_POLL_SECONDS)
+            for future in (batch := pending.next_batch(block=False)):
+                if future.status != "finished":
+                    future.result()
+                finished(future.key)
+            if batch or client.nthreads():
+                seen = time.monotonic()
+            elif time.monotonic() - seen > patience:
+                raise RunError(f"The cluster has had no workers for {patience:g} s. Start some, and run this again.")
+        return client.gather(futures)
+    finally:
+        if client.status == "running":
+            client.cancel(futures)

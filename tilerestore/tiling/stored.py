@@ -1,0 +1,169 @@
+"""Runs a job file to file, in flat memory, so that the same call again resumes it."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tilerestore.errors import InputError, RunError
+from tilerestore.io import zarr
+from tilerestore.io.formats import ZARR, output_format
+from tilerestore.io.identity import digest
+from tilerestore.io.metadata import RECORD, to_json, without
+from tilerestore.io.paths import PathLike, as_path
+from tilerestore.io.raster import Layout, Raster
+from tilerestore.tiling.casting import checked_dtype
+from tilerestore.tiling.copying import copy_job, halving_job, needs_retiling
+from tilerestore.tiling.operation import Job
+from tilerestore.tiling.options import RunOptions
+from tilerestore.tiling.plan import Plan, make_plan, timed
+from tilerestore.tiling.shards import Outcome, write_shards
+from tilerestore.tiling.staging import FORMAT, Staging, check_destinations, check_replaceable, stored_record
+from tilerestore.version import __version__
+
+_PYRAMID_TOP = 1024
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a stored run did."""
+
+    paths: list[Path]
+    record: dict[str, Any]
+    plan: Plan | None = None
+    """None if the outputs were already finished."""
+    reused: int = 0
+    seconds: float = 0.0
+
+
+def store(job: Job, outputs: Sequence[PathLike], options: RunOptions) -> Stored:
+    """Write the job's outputs, the main one first in `outputs`. A dry run checks and plans, and writes nothing."""
+    start = time.perf_counter()
+    paths, overwrite = [as_path(name) for name in outputs], options.get("overwrite", False)
+    layouts = [_with_dtype(job.outputs[0], options), *job.outputs[1:]]
+    check_destinations(paths, [*job.other_inputs, *(path for source in job.sources for path in source.files)])
+    for path, layout in zip(paths, layouts):
+        output_format(path).check(layout)
+    record = _record(job, layouts)
+    marks = [digest([record["fingerprint"], number]) for number in range(len(paths))]
+
+    def finished() -> list[dict[str, Any] | None]:
+        found = [stored_record(path) for path in paths]
+        return [kept if kept and kept.get("output") == mark else None for kept, mark in zip(found, marks)]
+
+    stagings = [Staging(path, record["fingerprint"], overwrite) for path in paths]
+    if all(kept := finished()):
+        for staging in stagings:
+            staging.tidy()
+        return Stored(paths, kept[0] or {})
+    for staging, whole in zip(stagings, kept):
+        if not whole and not staging.was_publishing():
+            check_replaceable(staging.destination, overwrite)
+    plan = _plan(job, options, stagings[0].remembered("tile"))
+    if options.get("dry_run"):
+        return Stored(paths, record, timed(job, plan))
+    with contextlib.ExitStack() as locks:
+        entered: list[Staging] = []
+        try:
+            entered.extend(locks.enter_context(staging) for staging in stagings)
+            for staging, whole in zip(stagings, finished()):  # Another run may have ended before we held the lock.
+                if not whole and not staging.was_publishing():
+                    check_replaceable(staging.destination, overwrite)
+            outcomes = _build(job, plan, layouts, stagings, record, marks, options)
+            for staging in reversed(stagings):
+                staging.publish()
+        except InputError:
+            for staging in entered:
+                staging.discard()
+            raise
+        except OSError as error:
+            cause = error.strerror or error
+            raise RunError(f"Writing {paths[0]} failed: {cause}. The same command resumes it.") from error
+        for staging in stagings:
+            staging.discard()
+    return Stored(paths, record, plan, sum(outcome.reused for outcome in outcomes), time.perf_counter() - start)
+
+
+def _with_dtype(layout: Layout, options: RunOptions) -> Layout:
+    dtype = options.get("dtype")
+    layout = layout if dtype is None else replace(layout, dtype=checked_dtype(dtype))
+    if layout.dtype.kind == "f" or layout.metadata.get("bit_depth", 0) >= 8 * layout.dtype.itemsize:
+        layout = replace(layout, metadata=without(layout.metadata, "bit_depth"))
+    low, high = layout.value_range
+    nodata = layout.metadata.get("nodata")
+    if layout.dtype.kind != "f" and nodata is not None and not (low <= nodata <= high and float(nodata).is_integer()):
+        if dtype is not None:
+            raise InputError(f"{layout.dtype} cannot hold the no-data value {nodata:g}. Choose another dtype.")
+        layout = replace(layout, metadata=without(layout.metadata, "nodata"))
+    return layout
+
+
+def _record(job: Job, layouts: Sequence[Layout]) -> dict[str, Any]:
+    identity, sources = job.identity()
+    inputs = [
+        {"path": source.path and str(source.path), "identity": mark, "shape": source.shape, "dtype": source.dtype.name}
+        for source, mark in zip(job.sources, sources)
+    ]
+    described = [(out.dims, out.shape, out.dtype.name, to_json(without(out.metadata, RECORD))) for out in layouts]
+    record = {
+        "format": FORMAT,
+        "version": __version__,
+        "operation": job.operation.name,
+        "settings": job.settings,
+        "used": job.used,
+        "inputs": inputs,
+        "fingerprint": digest([identity, described]),
+    }
+    earlier = job.sources[0].metadata.get(RECORD)
+    return to_json(record | ({"earlier": earlier} if earlier else {}))
+
+
+def _plan(job: Job, options: RunOptions, tile: list[int] | None) -> Plan:
+    """Plan the main pass, and refuse now if a pass before it would not fit."""
+    for source in job.sources:
+        if needs_retiling(job, source):
+            make_plan(copy_job(source), options | {"tile": None})
+    return make_plan(job, options, tuple(tile) if tile else None)
+
+
+def _build(
+    job: Job,
+    plan: Plan,
+    layouts: Sequence[Layout],
+    stagings: Sequence[Staging],
+    record: dict[str, Any],
+    marks: Sequence[str],
+    options: RunOptions,
+) -> list[Outcome]:
+    main, progress = stagings[0], options.get("progress")
+
+    def side_pass(step: Job, staging: Staging, location: Path, scratch: bool) -> Raster:
+        kept = staging.remembered(f"tile-{location.name}")
+        own = make_plan(step, options | {"tile": None}, kept and tuple(kept))
+        staging.remembered(f"tile-{location.name}", own.tile)
+        sink = zarr.ZarrSink(location, step.outputs[0], own.tile, scratch)
+        write_shards(step, own, [sink], staging.folder / f"done-{location.name}", progress)
+        return sink.raster()
+
+    plan = replace(plan, tile=tuple(main.remembered("tile", plan.tile)))
+    sources = [
+        side_pass(copy_job(source, "retile"), main, main.folder / f"input{n}", True) if needs_retiling(job, source) else source
+        for n, source in enumerate(job.sources)
+    ]
+    formats = [output_format(staging.destination) for staging in stagings]
+    folders = [staging.product if kind is ZARR else staging.folder / "levels" for staging, kind in zip(stagings, formats)]
+    sinks = [zarr.ZarrSink(folder / "0", layout, plan.tile, kind is not ZARR) for folder, layout, kind in zip(folders, layouts, formats)]
+    outcomes = write_shards(replace(job, sources=sources), plan, sinks, main.folder / "done", progress)
+    record["clipped"] = sum(outcome.clipped for outcome in outcomes)
+    for staging, kind, sink, mark in zip(stagings, formats, sinks, marks):
+        levels = [sink.raster()]
+        while kind.pyramid_above and max(levels[-1].shape[-2:]) > (_PYRAMID_TOP if levels[1:] else kind.pyramid_above):
+            levels.append(side_pass(halving_job(levels[-1]), staging, sink.location.with_name(str(len(levels))), kind is not ZARR))
+        metadata = sink.layout.metadata | {RECORD: record | {"output": mark}}
+        kind.module(writing=True).write(staging.product, levels, metadata, plan.workers)
+        staging.seal()
+    return outcomes
