@@ -5,6 +5,7 @@ recording stands in for the pixels that have no particles yet.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -59,6 +60,7 @@ def _scan_lane(
     planes: Floats3,
     taps: Floats4,
     offsets: Ints2,
+    resampled: Ints2,
     prior: Floats1,
     curve: Floats2,
     law: Floats1,
@@ -113,14 +115,24 @@ def _scan_lane(
                 square += weight * (here[n] - origin) ** 2
                 weights[n] = total
             out[0, y, x], out[1, y, x] = origin + mean / total, max(square / total - (mean / total) ** 2, 0)
-            # 4. Resample the pixels of this row that lie under the PSF: the paper's reduced update.
+            # 4. Resample.
             for n in range(count):
                 parents[n] = _first_reaching(weights, uniforms[n] * total)
-            for moved in range(column - radius, column + 1):
+            for k in range(len(resampled)):
+                moved = ring[(top + y - resampled[k, 0]) % depth, column - resampled[k, 1]]
                 for n in range(count):
-                    copies[n] = row[moved, parents[n]]
+                    copies[n] = moved[parents[n]]
                 for n in range(count):
-                    row[moved, n] = copies[n]
+                    moved[n] = copies[n]
+
+
+def reduced_update(support: Sequence[tuple[int, int]], radius: int) -> list[tuple[int, int]]:
+    """Return the offsets (up, left) of the pixels that are resampled.
+
+    They are this row's pixels under the PSF, and those that the next prediction reads. Leaving out the latter breaks
+    their tie with the former, and the scan then oscillates more the more particles it has.
+    """
+    return sorted({(0, left) for left in range(radius + 1)} | {(up, left - 1) for up, left in support})
 
 
 @helper
@@ -149,7 +161,8 @@ def scan(observation: Observation, block: Window, particles: int, key: int, ring
     curve = (_tabulate(channel.sensor, channel.unit) / scale).astype(np.float32)
     scaled = [law.floor / scale**2, law.gain / scale, law.relative, law.outliers, law.spread / scale, (channel.least_noise / scale) ** 2]
     rise, radius = (min(radius, WIDEST) for radius in channel.psf.radius)
-    reach = max(rise, radius, int(np.abs(prior.support).max()))
+    resampled = np.array(reduced_update(prior.support, radius))
+    reach = max(rise, radius, int(np.abs(prior.support).max()) + 1)
     cores = channel.psf.core(rise, radius)[:, : rise + 1]
     lanes = [lane & block for _, lane in block.cells((block.stop[0], LANE_WIDTH))]
     fresh = rings is None
@@ -162,6 +175,6 @@ def scan(observation: Observation, block: Window, particles: int, key: int, ring
             ring[(lane.start[0] - up) % len(ring)] = around[_STAND_IN, reach - up, :, None]
         taps = blur.blend(cores, *(np.arange(a, b) for a, b in zip(scanned.start, scanned.stop)))
         out = np.empty((2, *scanned.shape), np.float32)
-        _scan_lane(around, taps, np.array(prior.support), model, curve, np.array(scaled, np.float32), key, *scanned.start, ring, out)
+        _scan_lane(around, taps, np.array(prior.support), resampled, model, curve, np.array(scaled, np.float32), key, *scanned.start, ring, out)
         moments[:, *lane.within(block)] = out[:, *lane.within(scanned)]
     return moments, rings

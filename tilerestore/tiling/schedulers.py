@@ -68,7 +68,7 @@ def run_graph(graph: Mapping, keys: Sequence, workers: int, finished: Callable[[
 
 def run_on_threads(graph: Mapping, keys: Sequence, workers: int, finished: Callable[[Any], None]) -> list:
     callbacks = [*Callback.active, (None, None, None, lambda key, *_: finished(key), None)]
-    if workers == 1 and len(graph) == 1:
+    if workers == 1 or get_scheduler() is dask.get:
         return list(dask.get(graph, list(keys), callbacks=callbacks))
     pool = ThreadPoolExecutor(workers, "tilerestore")
     try:
