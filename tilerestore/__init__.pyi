@@ -1,6 +1,7 @@
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .errors import TilerestoreError as TilerestoreError
+from .metrics import compare as compare
 from .model.degradation import Degradation as Degradation
 from .model.noise import GaussianNoise as GaussianNoise
 from .model.noise import HeavyTailedNoise as HeavyTailedNoise

@@ -1,0 +1,54 @@
+"""Parses the command line, and turns errors and signals into one line and an exit status."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from cyclopts import App, CycloptsError, Parameter
+
+from tilerestore.cli import demo, inspecting, restoring
+from tilerestore.errors import InputError, TilerestoreError
+from tilerestore.version import __version__
+
+app = App(
+    name="tilerestore",
+    help="Restore film, plate, slide and aerial scans that are too large for memory.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for _order, _command in enumerate((demo.demo, restoring.restore, restoring.degrade, inspecting.compare, inspecting.info)):
+    app.command(_command, sort_key=_order)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0 for success, 2 for bad input or usage, and 1 for a failed run."""
+    try:
+        return app(arguments, exit_on_error=False, print_error=False) or 0
+    except (CycloptsError, InputError) as error:
+        return _fail(error, 2)
+    except (TilerestoreError, OSError, MemoryError) as error:
+        return _fail(error, 1)
+
+
+def script() -> int:
+    """Run as a process, which may own the signals and the log."""
+    logging.getLogger("tilerestore").setLevel(logging.INFO)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    return main()
+
+
+def _fail(error: BaseException, status: int) -> int:
+    print("tilerestore:", " ".join(str(error).split()) or type(error).__name__, file=sys.stderr)
+    return status
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    """Leave at once. Every write is atomic, so nothing is gained by waiting for the running tasks."""
+    restore_cursor = b"\x1b[?25h" if sys.stderr.isatty() else b""
+    os.write(2, restore_cursor + b"\ntilerestore: stopped. The same command resumes the run.\n")
+    os._exit(128 + number)

@@ -1,0 +1,109 @@
+"""Runs a stored job for a command: progress on standard error, and a closing summary."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from tilerestore.cli.options import Running
+from tilerestore.display import as_lines
+
+if TYPE_CHECKING:
+    from tilerestore.tiling.operation import Job
+    from tilerestore.tiling.options import Progress, RunOptions
+    from tilerestore.tiling.stored import Stored
+
+_LOG_SECONDS = 30
+
+
+def write(job: Job, outputs: Sequence[str], running: Running, dtype: Any) -> None:
+    """Store a job's outputs, as `dtype` unless the user chose another."""
+    from tilerestore.tiling.stored import store
+
+    with reporting(running.quiet) as progress:
+        options: RunOptions = {
+            "tile": running.tile,
+            "workers": running.workers,
+            "memory": running.memory,
+            "dtype": running.dtype or dtype,
+            "overwrite": running.overwrite,
+            "dry_run": running.dry_run,
+            "progress": progress,
+        }
+        stored = store(job, outputs, options)
+    if running.json or running.dry_run or not running.quiet:
+        show(*_summary(stored, running.dry_run), as_json=running.json)
+
+
+def show(facts: dict[str, str], data: dict[str, Any], as_json: bool) -> None:
+    print(json.dumps(data, indent=2) if as_json else as_lines(facts))
+
+
+def _summary(stored: Stored, dry_run: bool) -> tuple[dict[str, str], dict[str, Any]]:
+    status = "already finished" if stored.plan is None else "would write" if dry_run else "wrote"
+    facts = {status: ", ".join(map(str, stored.paths))}
+    for name, value in stored.record["used"].items():
+        values = [str(each).lower() if each is None else str(each) for each in (value if isinstance(value, list) else [value])]
+        if name != "spectrum":
+            facts[name] = values[0] if len(set(values)) == 1 else "; ".join(values)
+    if stored.plan and dry_run:
+        facts |= stored.plan.facts()
+    elif stored.plan:
+        kept = f", {stored.reused} kept from an earlier run" if stored.reused else ""
+        facts["tasks"] = f"{stored.plan.facts()['tasks']} on {stored.plan.workers} worker(s){kept}"
+        facts |= {"clipped": f"{stored.record['clipped']:,} values", "time": f"{stored.seconds:.1f} s"}
+    data = {"status": status, "outputs": list(map(str, stored.paths)), "seconds": stored.seconds, "reused": stored.reused}
+    return facts, data | {"plan": stored.plan and asdict(stored.plan)} | stored.record
+
+
+@contextlib.contextmanager
+def reporting(quiet: bool) -> Iterator[Progress | None]:
+    """Yield a progress callback: a bar on a terminal, and an occasional plain line in a log."""
+    if quiet:
+        yield None
+        return
+    logger, notices = logging.getLogger("tilerestore"), _Notices(logging.INFO)
+    logger.addHandler(notices)
+    try:
+        if sys.stderr.isatty():
+            with _bars() as progress:
+                yield progress
+        else:
+            yield _Lines()
+    finally:
+        logger.removeHandler(notices)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)  # Looked up each time, since the bars redirect it.
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        if time.monotonic() - self._last > _LOG_SECONDS or (done == total and stage not in ("pyramid", "retile")):
+            self._last = time.monotonic()
+            print(f"{stage}: {done} of {total} tiles", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _bars() -> Iterator[Progress]:
+    from rich import console, progress
+
+    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bars:
+        bar = bars.add_task("starting", total=None)
+
+        def update(stage: str, done: int, total: int) -> None:
+            (bars.update if done else bars.reset)(bar, description=stage, completed=done, total=total)
+
+        yield update

@@ -1,0 +1,1 @@
+"""Jobs described in text, as the command line and job files give them."""
