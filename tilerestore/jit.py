@@ -1,14 +1,16 @@
 """Numba's options, set once, and a disk cache that is safe to share.
 
 Numba's own cache misses edits to callees in other files, and can be poisoned when two processes save different
-signatures at once. So each kernel has one signature, and the cache folder is named after every source file and the CPU.
+signatures at once. So each kernel has one signature, and the cache folder is named after the sources and the CPU.
 """
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import logging
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -69,7 +71,7 @@ def cache_folder() -> Path:
     machine = (sys.version, numba.__version__, binding.get_host_cpu_features().flatten(), binding.get_host_cpu_name())
     digest = hashlib.sha256(repr((machine, settings)).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
-        if b"tilerestore.jit " in (source := path.read_bytes()) or path.name in ("jit.py", "simd.py"):
+        if re.search(rb"tilerestore\.(jit|simd) import|numba", source := path.read_bytes()):
             digest.update(source)
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
     return Path(root, "tilerestore", digest.hexdigest()[:16])
@@ -79,13 +81,17 @@ def _compile(function: Callable) -> Any:
     hints = get_type_hints(function, include_extras=True)
     names = inspect.signature(function).parameters
     signature = tuple(_SCALARS.get(hints[name]) or hints[name].__metadata__[0] for name in names)
-    try:
-        dispatcher = _dispatcher(function, cached=True)
-        dispatcher.compile(signature)
-    except Exception as error:  # An unwritable, full or damaged cache costs time, never the run.
-        log.debug("Not using the kernel cache: %s", error)
-        dispatcher = _dispatcher(function, cached=False)
-        dispatcher.compile(signature)
+    for cached in (True, True, False):  # A damaged, full or unwritable cache costs time, never the run.
+        try:
+            dispatcher = _dispatcher(function, cached)
+            dispatcher.compile(signature)
+            break
+        except Exception:
+            if not cached:
+                raise
+            with contextlib.suppress(OSError):
+                for path in _cached_files(function):
+                    path.unlink()
     dispatcher.disable_compile()
     return dispatcher
 
@@ -99,9 +105,13 @@ def _dispatcher(function: Callable, cached: bool) -> Any:
             dispatcher.enable_caching()
         finally:
             config.CACHE_DIR = usual
-    if not cached or not any(cache_folder().glob(f"*/*.{function.__qualname__}-*.nbc")):
+    if not cached or not _cached_files(function):
         _announce()
     return dispatcher
+
+
+def _cached_files(function: Callable) -> list[Path]:
+    return list(cache_folder().glob(f"*/*.{function.__qualname__}-*"))
 
 
 @functools.cache

@@ -125,7 +125,12 @@ def _sums(shared: tuple[list[Layout], float], window: Window, fetchers: Sequence
     inner = (..., *window[-2:].within(_with_margin(window, layouts[0].shape)[-2:]))
     errors = [np.sum(np.square(other - images[0])[inner], where=valid[inner]) for other in (images[1], images[-1])]
     maps = [_similarity(*planes) for planes in zip(*images[:2], valid)] if min(valid.shape[1:]) >= _SIDE else []
-    return [valid[inner].sum(), *errors, sum(found.size for found in maps), sum(found.sum(dtype=float) for found in maps)]
+    return [
+        valid[inner].sum(),
+        *errors,
+        sum(found.size for found in maps),
+        sum(found.sum(dtype=float) for found in maps),
+    ]
 
 
 def _similarity(a: np.ndarray, b: np.ndarray, valid: np.ndarray) -> np.ndarray:

@@ -215,7 +215,9 @@ def _store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 def _load_many(typing: Any, array: Any, index: Any, step: Any, count: Any) -> Any:
     def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         pointers = _addresses(context, builder, signature.args, values, count.literal_value)
-        return context.make_tuple(builder, signature.return_type, [builder.load(p, align=4, typ=_FLOATS) for p in pointers])
+        return context.make_tuple(
+            builder, signature.return_type, [builder.load(p, align=4, typ=_FLOATS) for p in pointers]
+        )
 
     if isinstance(count, types.IntegerLiteral):
         return types.UniTuple(_vector, count.literal_value)(array, index, step, count), lower
@@ -231,7 +233,7 @@ def _store_many(typing: Any, array: Any, index: Any, step: Any, vectors: Any) ->
     return types.none(array, index, step, vectors), lower
 
 
-Index = tuple[int, ...]  # Axes left out of an index are 0.
+Index = tuple[Any, ...]  # Axes left out of an index are 0.
 load: Callable[[np.ndarray, Index], Vector] = _load
 store: Callable[[np.ndarray, Index, Vector], None] = _store
 # Several vectors, `step` floats apart. The count is a constant.
@@ -247,7 +249,7 @@ def whole_vectors(count: int) -> int:
 def empty(*shape: int) -> np.ndarray:
     """Return a float32 array whose rows start on a cache line, and may be overrun to the end of their last vector."""
     padded = (*shape[:-1], whole_vectors(shape[-1]))
-    floats = np.empty(math.prod(padded) + 2 * LANES, np.float32)
+    floats = np.empty(math.prod(padded) + 4 * LANES, np.float32)  # Loads may also run two vectors past the end.
     first = -floats.__array_interface__["data"][0] // 4 % LANES
     array = floats[first : first + math.prod(padded)].reshape(padded)
     array[..., shape[-1] :] = 0

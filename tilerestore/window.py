@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Window:
         return tuple(max(0, b - a) for a, b in zip(self.start, self.stop))
 
     @property
-    def slices(self) -> tuple[slice, ...]:
+    def slices(self) -> tuple[Any, ...]:
         return tuple(map(slice, self.start, self.stop))
 
     def __getitem__(self, axes: slice) -> Window:
@@ -50,7 +51,7 @@ class Window:
         full = (0,) * (len(self.start) - len(margins)) + margins
         return Window(tuple(a - m for a, m in zip(self.start, full)), tuple(b + m for b, m in zip(self.stop, full)))
 
-    def shift(self, offset: Sequence[int]) -> Window:
+    def shift(self, offset: Sequence[int] | np.ndarray) -> Window:
         return Window(tuple(a + d for a, d in zip(self.start, offset)), tuple(b + d for b, d in zip(self.stop, offset)))
 
     def transposed(self, order: Iterable[int]) -> Window:
@@ -59,7 +60,7 @@ class Window:
     def clip(self, shape: Sequence[int]) -> Window:
         return self & Window.whole(shape)
 
-    def within(self, outer: Window) -> tuple[slice, ...]:
+    def within(self, outer: Window) -> tuple[Any, ...]:
         """Return the slices that cut this window from an array holding `outer`."""
         return self.shift([-a for a in outer.start]).slices
 
@@ -74,7 +75,7 @@ class Window:
         """Cut this window from `pixels`, which hold `held`, and fill what is missing as `numpy.pad` does."""
         common = self & held
         widths = [(c - a, b - d) for a, b, c, d in zip(self.start, self.stop, common.start, common.stop)]
-        part = pixels[(..., *common.within(held))]
+        part = pixels[..., *common.within(held)]
         if common == self:
             return part
         return np.pad(part, [(0, 0)] * (part.ndim - len(widths)) + widths, mode)  # type: ignore[call-overload]

@@ -4,7 +4,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 
 from cyclopts import App, CycloptsError, Parameter
@@ -20,7 +20,8 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for _order, _command in enumerate((demo.demo, restoring.restore, restoring.degrade, inspecting.compare, inspecting.info)):
+COMMANDS: list[Callable] = [demo.demo, restoring.restore, restoring.degrade, inspecting.compare, inspecting.info]
+for _order, _command in enumerate(COMMANDS):
     app.command(_command, sort_key=_order)
 
 

@@ -26,7 +26,7 @@ def demo(folder: Path = Path("tilerestore-demo"), /) -> None:
         restored = tr.restore(scan, model, domain="exposure", out=folder / "restored.zarr", progress=progress)
     inverted = scan.copy(data=film.expose(scan.values))
     scores = tr.compare(truth, restored, degraded=inverted)
-    print(f"Restored a blurred, grainy film scan to {scores.psnr:.1f} dB: {scores.isnr:.1f} dB better than inverting its curve.")
+    print(f"Restored a film scan to {scores.psnr:.1f} dB: {scores.isnr:.1f} dB better than inverting its curve.")
     figure = Figure(figsize=(10, 5.3), layout="constrained")
     for axes, image, title in zip(figure.subplots(1, 2), (inverted, restored), ("before", "after")):
         axes.imshow(image.transpose("y", "x", "c").values.clip(0, 255) / 255)

@@ -70,5 +70,7 @@ def compare(
     from tilerestore import metrics
 
     scores = metrics.compare(reference, image, degraded=degraded, data_range=data_range)
-    finite = {name: value if value is not None and math.isfinite(value) else None for name, value in asdict(scores).items()}
+    finite = {
+        name: value if value is not None and math.isfinite(value) else None for name, value in asdict(scores).items()
+    }
     show(scores.facts(), finite, json)

@@ -8,7 +8,10 @@ from cyclopts import Group, Parameter
 _MODEL, _RUNNING = Group("Model", sort_key=1), Group("Running", sort_key=2)
 
 Psf = Annotated[
-    str, Parameter(group=_MODEL, help="The blur: `sigma:1.2` or `fwhm:2.8` for a Gaussian, in pixels, or an image of the PSF.")
+    str,
+    Parameter(
+        group=_MODEL, help="The blur: `sigma:1.2` or `fwhm:2.8` for a Gaussian, in pixels, or an image of the PSF."
+    ),
 ]
 Sensor = Annotated[
     str,

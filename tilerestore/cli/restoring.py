@@ -44,13 +44,14 @@ def restore(
     seed
         Fixes the particles' random numbers.
     """
-    from tilerestore.jobs.model_text import read_model
+    from tilerestore.jobs.model_text import model_files, read_model
     from tilerestore.restoration.api import restore_job
     from tilerestore.tiling.containers import as_image
 
     image = as_image(source)
     model = read_model(image.raster.layout, psf, sensor, noise, saturation)
     job = restore_job(image, model, method, particles, None, domain, std is not None, exclude, seed)
+    job.other_inputs = model_files(psf, sensor)
     write(job, [output, std] if std else [output], running, image.raster.dtype if domain == "input" else None)
 
 
@@ -77,10 +78,12 @@ def degrade(
     seed
         Fixes the noise.
     """
-    from tilerestore.jobs.model_text import read_model
+    from tilerestore.jobs.model_text import model_files, read_model
     from tilerestore.simulation.degrade import degrade_job
     from tilerestore.tiling.containers import as_image
 
     image = as_image(source)
     model = read_model(image.raster.layout, psf, sensor, noise, saturation)
-    write(degrade_job(image, model, seed), [output], running, image.raster.dtype)
+    job = degrade_job(image, model, seed)
+    job.other_inputs = model_files(psf, sensor)
+    write(job, [output], running, image.raster.dtype)

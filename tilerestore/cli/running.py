@@ -49,7 +49,9 @@ def _summary(stored: Stored, dry_run: bool) -> tuple[dict[str, str], dict[str, A
     status = "already finished" if stored.plan is None else "would write" if dry_run else "wrote"
     facts = {status: ", ".join(map(str, stored.paths))}
     for name, value in stored.record["used"].items():
-        values = [str(each).lower() if each is None else str(each) for each in (value if isinstance(value, list) else [value])]
+        values = [
+            str(each).lower() if each is None else str(each) for each in (value if isinstance(value, list) else [value])
+        ]
         if name != "spectrum":
             facts[name] = values[0] if len(set(values)) == 1 else "; ".join(values)
     if stored.plan and dry_run:
@@ -58,7 +60,12 @@ def _summary(stored: Stored, dry_run: bool) -> tuple[dict[str, str], dict[str, A
         kept = f", {stored.reused} kept from an earlier run" if stored.reused else ""
         facts["tasks"] = f"{stored.plan.facts()['tasks']} on {stored.plan.workers} worker(s){kept}"
         facts |= {"clipped": f"{stored.record['clipped']:,} values", "time": f"{stored.seconds:.1f} s"}
-    data = {"status": status, "outputs": list(map(str, stored.paths)), "seconds": stored.seconds, "reused": stored.reused}
+    data = {
+        "status": status,
+        "outputs": list(map(str, stored.paths)),
+        "seconds": stored.seconds,
+        "reused": stored.reused,
+    }
     return facts, data | {"plan": stored.plan and asdict(stored.plan)} | stored.record
 
 

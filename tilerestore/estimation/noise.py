@@ -12,7 +12,9 @@ def measure_noise(windows: np.ndarray, saturation: float | None) -> Noise:
     """Measure the highest frequencies of the blocks that have the least at other frequencies."""
     count, height, width = windows.shape
     blocks = windows[:, : height // _SIDE * _SIDE, : width // _SIDE * _SIDE]
-    blocks = blocks.reshape(count, height // _SIDE, _SIDE, width // _SIDE, _SIDE).swapaxes(2, 3).reshape(-1, _SIDE, _SIDE)
+    blocks = (
+        blocks.reshape(count, height // _SIDE, _SIDE, width // _SIDE, _SIDE).swapaxes(2, 3).reshape(-1, _SIDE, _SIDE)
+    )
     blocks = blocks[np.all(blocks < (np.inf if saturation is None else saturation), axis=(1, 2))]
     if len(blocks) < 4:
         raise InputError("There are too few usable pixels to estimate the noise from. Give its level.")

@@ -28,8 +28,15 @@ def sample_windows(raster: Raster, side: int, count: int) -> list[Window]:
         for size, cells, length in zip((height, width), (rows, columns), shape)
     )
     channels = Window.whole([raster.layout.channels] if "c" in raster.dims else [])
-    planes = [Window.whole([1] * len(leading)).shift([int(i) for i in np.unravel_index(n, leading)]) if leading else Window((), ()) for n in numbers]
-    return [plane + channels + Window.whole(shape).shift((top, left)) for plane in planes for top in tops for left in lefts]
+    planes = [
+        Window.whole([1] * len(leading)).shift([int(i) for i in np.unravel_index(n, leading)])
+        if leading
+        else Window((), ())
+        for n in numbers
+    ]
+    return [
+        plane + channels + Window.whole(shape).shift((top, left)) for plane in planes for top in tops for left in lefts
+    ]
 
 
 def read_sample(raster: Raster, windows: list[Window], exclude: Raster | None = None) -> np.ndarray:
@@ -66,5 +73,7 @@ def colour_channels(raster: Raster, sample: np.ndarray) -> int:
     count = raster.layout.channels
     if "alpha" in raster.metadata or raster.path or count not in (2, 4) or min(sample.shape[2:]) < 2:
         return count - (count > 1 and bool(raster.metadata.get("alpha")))
-    smooth = np.mean(np.abs(np.diff(np.diff(sample, axis=2), axis=3)) <= 1e-6 * np.abs(sample[..., 1:, 1:]), axis=(1, 2, 3))
+    smooth = np.mean(
+        np.abs(np.diff(np.diff(sample, axis=2), axis=3)) <= 1e-6 * np.abs(sample[..., 1:, 1:]), axis=(1, 2, 3)
+    )
     return count - bool(smooth[-1] > 0.9 and smooth[:-1].max() < 0.9)

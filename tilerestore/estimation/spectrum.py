@@ -68,4 +68,6 @@ def fit_spectrum(exposure: np.ndarray, transfer: np.ndarray, noise_power: np.nda
     # A mean over the fits, rather than the best, changes smoothly with the data.
     belief = np.exp((misfit.min() - misfit) / 2)
     belief /= belief.sum()
-    return Spectrum(float(np.exp(belief.sum(1) @ np.log(strengths))), float(belief.sum(0) @ slopes), float(exposure.mean()))
+    return Spectrum(
+        float(np.exp(belief.sum(1) @ np.log(strengths))), float(belief.sum(0) @ slopes), float(exposure.mean())
+    )

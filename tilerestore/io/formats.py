@@ -10,6 +10,8 @@ from tilerestore.io.raster import Layout, Raster, reading
 
 
 class Format(NamedTuple):
+    """How a format is recognised, and the modules that read and write it."""
+
     name: str
     signatures: tuple[bytes, ...]
     reader: str
@@ -20,7 +22,7 @@ class Format(NamedTuple):
 
     def module(self, writing: bool = False) -> Any:
         """Import the module only now, so that a run pays for no other format's libraries."""
-        return importlib.import_module(f"tilerestore.io.{writing and self.writer or self.reader}")
+        return importlib.import_module(f"tilerestore.io.{(writing and self.writer) or self.reader}")
 
     def check(self, layout: Layout) -> None:
         """Refuse an image that this format cannot hold."""

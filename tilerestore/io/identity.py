@@ -59,7 +59,9 @@ def pixel_hash(pixels: np.ndarray, start: Shape) -> int:
         bits ^= bits >> np.uint64(32)
         for axis in reversed(range(pixels.ndim)):
             first = start[axis] + cell.start[axis] + (axis << 32)
-            weights = np.arange(first + 1, first + 1 + part.shape[axis], dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+            weights = np.arange(first + 1, first + 1 + part.shape[axis], dtype=np.uint64) * np.uint64(
+                0x9E3779B97F4A7C15
+            )
             weights = (weights ^ weights >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
             bits = bits @ (weights ^ weights >> np.uint64(32) | np.uint64(1))
         total += int(bits)

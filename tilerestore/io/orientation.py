@@ -5,7 +5,15 @@ from dataclasses import replace
 from tilerestore.io.raster import Raster, View
 
 # For each code: whether rows become columns, and which axes are then reversed.
-_TURNS = {2: (False, "x"), 3: (False, "yx"), 4: (False, "y"), 5: (True, ""), 6: (True, "x"), 7: (True, "yx"), 8: (True, "y")}
+_TURNS = {
+    2: (False, "x"),
+    3: (False, "yx"),
+    4: (False, "y"),
+    5: (True, ""),
+    6: (True, "x"),
+    7: (True, "yx"),
+    8: (True, "y"),
+}
 
 
 def upright(raster: Raster, code: int) -> Raster:

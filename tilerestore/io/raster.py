@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -57,7 +57,7 @@ class Layout:
         return None if self.dtype.kind == "f" else float(self.value_range[1])
 
     def transposed(self, dims: Sequence[str]) -> Layout:
-        return replace(self, dims=tuple(dims), shape=tuple(self.sizes[dim] for dim in dims))
+        return replace(self, dims=tuple(dims), shape=tuple(self.sizes.get(dim, 1) for dim in dims))
 
 
 class Raster(ABC):
@@ -116,6 +116,7 @@ class Raster(ABC):
         return [self.path] if self.path else []
 
     def transposed(self, dims: Sequence[str]) -> Raster:
+        """Reorder the axes. Any that are new have one pixel."""
         return self if tuple(dims) == self.dims else View(self, self.layout.transposed(dims), dims)
 
     def renamed(self, dims: Sequence[str], metadata: Metadata | None = None) -> Raster:
@@ -123,30 +124,38 @@ class Raster(ABC):
         return View(self, replace(self.layout, dims=tuple(dims), metadata=metadata), self.dims)
 
     def cropped(self, window: Window) -> Raster:
-        metadata = resampled(self.metadata, dict(zip(self.dims, window.start)), {})
-        return View(self, replace(self.layout, shape=window.shape, metadata=metadata), self.dims, window.start)
+        start = dict(zip(self.dims, window.start))
+        metadata = resampled(self.metadata, start, {})
+        return View(self, replace(self.layout, shape=window.shape, metadata=metadata), self.dims, start)
 
     def in_standard_order(self) -> Raster:
         return self.transposed(standard_order(self.dims))
 
 
 class View(Raster):
-    """Another raster's axes `axes`, from `start` on, with the axes named in `flipped` reversed."""
+    """Another raster's axes `axes`, from `start` on, with those named in `flipped` reversed.
+
+    An axis that the other lacks has one pixel. One that is left out is read at its `start`.
+    """
 
     def __init__(
-        self, base: Raster, layout: Layout, axes: Sequence[str], start: Shape = (), flipped: Sequence[str] = ()
+        self,
+        base: Raster,
+        layout: Layout,
+        axes: Sequence[str],
+        start: Mapping[str, int] | None = None,
+        flipped: Sequence[str] = (),
     ) -> None:
-        self.base, self._order = base, [base.dims.index(dim) for dim in axes]
-        self._start = start or (0,) * len(axes)
+        self.base, self._axes, self._start = base, tuple(axes), [(start or {}).get(dim, 0) for dim in base.dims]
         self._flipped = tuple(layout.dims.index(dim) for dim in flipped)
-        self.from_base = functools.partial(_reoriented, order=self._order, flipped=self._flipped)
-        super().__init__(layout, base.path, tuple(base.unit[axis] for axis in self._order))
+        self.from_base = functools.partial(_reoriented, dims=base.dims, axes=self._axes, flipped=self._flipped)
+        super().__init__(layout, base.path, tuple(dict(zip(base.dims, base.unit)).get(dim, 1) for dim in axes))
 
     def in_base(self, window: Window) -> Window:
-        start, stop = list(window.start), list(window.stop)
+        spans = dict(zip(self._axes, zip(window.start, window.stop)))
         for axis in self._flipped:
-            start[axis], stop[axis] = self.shape[axis] - stop[axis], self.shape[axis] - start[axis]
-        return Window(tuple(start), tuple(stop)).shift(self._start).transposed(np.argsort(self._order))
+            spans[self._axes[axis]] = self.shape[axis] - window.stop[axis], self.shape[axis] - window.start[axis]
+        return Window(*zip(*(spans.get(dim, (0, 1)) for dim in self.base.dims))).shift(self._start)
 
     def _read(self, window: Window) -> np.ndarray:
         return self.from_base(self.base.read(self.in_base(window)))
@@ -155,7 +164,8 @@ class View(Raster):
         return [self.from_base(pixels) for pixels in self.base.read_many([self.in_base(w) for w in windows])]
 
     def identity(self) -> str:
-        return f"{self.base.identity()} {self.in_base(Window.whole(self.shape)).start} {self._order}"
+        plain = self._axes == self.base.dims and not any(self._start)
+        return self.base.identity() + ("" if plain else f" {self._start} {self._axes}")
 
     @property
     def root(self) -> Raster:
@@ -193,8 +203,10 @@ class MappedRaster(Raster):
         return np.array(mapped[window.slices], self.dtype)
 
 
-def _reoriented(pixels: np.ndarray, order: Sequence[int], flipped: Shape) -> np.ndarray:
-    return np.flip(pixels.transpose(order), flipped)
+def _reoriented(pixels: np.ndarray, dims: Dims, axes: Dims, flipped: Shape) -> np.ndarray:
+    kept = pixels[tuple(slice(None) if dim in axes else 0 for dim in dims)]
+    ordered = kept.transpose(np.argsort([axes.index(dim) for dim in dims if dim in axes]))
+    return np.flip(ordered[tuple(slice(None) if dim in dims else None for dim in axes)], flipped)
 
 
 def standard_order(dims: Sequence[str]) -> Dims:

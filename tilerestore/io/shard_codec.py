@@ -19,7 +19,9 @@ def encode_shard(pixels: np.ndarray, shard: Shape, chunk: Shape, compressor: str
     parts, offset = [], 0
     for place, window in Window.whole(pixels.shape).cells(chunk):
         values = np.ascontiguousarray(window.take(pixels, Window.whole(pixels.shape), "constant"))
-        packed = imagecodecs.blosc_encode(values, 1, compressor=compressor, shuffle=1, typesize=values.itemsize, numthreads=1)
+        packed = imagecodecs.blosc_encode(
+            values, 1, compressor=compressor, shuffle=1, typesize=values.itemsize, numthreads=1
+        )
         parts.append(_sealed(bytes(packed)))
         index[place] = offset, len(parts[-1])
         offset += len(parts[-1])

@@ -58,7 +58,9 @@ class Segments(Raster):
         check_length(self.path, int((self._offsets + self._counts).max()))
         if not self._counts.any() and not key.is_geotiff:
             raise InputError(f"{self.name} holds no pixels. It was probably not written to its end.")
-        if decoded > LARGEST_SEGMENT or (key.bitspersample != 1 and decoded > _BEST_RATIO * max(self._counts.max(), 1e3)):
+        if decoded > LARGEST_SEGMENT or (
+            key.bitspersample != 1 and decoded > _BEST_RATIO * max(self._counts.max(), 1e3)
+        ):
             raise InputError(
                 f"{self.name} claims {decoded:,} bytes in one compressed piece, which is more than it can hold "
                 f"or than the limit of {LARGEST_SEGMENT:,}. If it is sound, save it as a tiled TIFF."
@@ -177,13 +179,17 @@ def _main_series(path: Path, file: Any) -> Any:
 
 
 def _check_encoding(path: Path, key: Any) -> None:
-    if key.photometric not in _PLAIN and not (key.photometric == PHOTOMETRIC.YCBCR and key.compression in _DECODED_TO_RGB):
+    if key.photometric not in _PLAIN and not (
+        key.photometric == PHOTOMETRIC.YCBCR and key.compression in _DECODED_TO_RGB
+    ):
         space = _SPACES.get(key.photometric, getattr(key.photometric, "name", key.photometric))
         raise InputError(f"{path} is in {space}, where blur does not act as it does on light. Convert it to RGB first.")
     if key.dtype is None or key.tiledepth > 1 or key.imagedepth > 1:
         raise InputError(f"{path} has a sample format or 3-D tiles that cannot be read. Save it as an ordinary TIFF.")
     if key.compression not in tifffile.TIFF.DECOMPRESSORS:
-        raise InputError(f"{path} uses the compression {key.compression!r}, which cannot be read. Save it with another.")
+        raise InputError(
+            f"{path} uses the compression {key.compression!r}, which cannot be read. Save it with another."
+        )
 
 
 def _layout(path: Path, file: Any, series: Any, metadata: Metadata) -> Layout:

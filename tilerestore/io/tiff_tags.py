@@ -46,7 +46,7 @@ def read_metadata(file: Any, page: Any) -> Metadata:
     if (tags.valueof("ExifTag") or {}).get("ColorSpace") == 1 and not page.iccprofile:
         metadata["colour_space"] = "srgb"
     if "XResolution" in tags and page.resolutionunit in _RESOLUTION_UNITS and page.resolution != (1, 1):
-        metadata |= from_resolution(*page.resolution, _RESOLUTION_UNITS[page.resolutionunit])
+        metadata |= from_resolution(page.resolution[0], page.resolution[1], _RESOLUTION_UNITS[page.resolutionunit])
     described = _from_ome(file) if file.is_ome else _from_imagej(file, page) if file.is_imagej else _from_aperio(page)
     if described.get("pixel_size"):
         metadata = without(metadata, "resolution_unit")
@@ -76,7 +76,9 @@ def _from_ome(file: Any) -> Metadata:
     pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
     if pixels is None:
         return {}
-    found = {dim: (pixels.get(key), pixels.get(f"{key}Unit", "s" if dim == "t" else "µm")) for dim, key in _OME_SIZES.items()}
+    found = {
+        dim: (pixels.get(key), pixels.get(f"{key}Unit", "s" if dim == "t" else "µm")) for dim, key in _OME_SIZES.items()
+    }
     names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
     bits = int(pixels.get("SignificantBits", 0))
     return _sizes(found) | {
@@ -91,7 +93,10 @@ def _from_imagej(file: Any, page: Any) -> Metadata:
         return {}
     x, y = page.resolution
     found = {"x": (1 / x, unit), "y": (1 / y, notes.get("yunit", unit))}
-    found |= {"z": (notes.get("spacing"), notes.get("zunit", unit)), "t": (notes.get("finterval"), notes.get("tunit", "s"))}
+    found |= {
+        "z": (notes.get("spacing"), notes.get("zunit", unit)),
+        "t": (notes.get("finterval"), notes.get("tunit", "s")),
+    }
     return _sizes(found)
 
 
@@ -133,7 +138,7 @@ def write_options(layout: Layout, axes: str, ome: bool) -> dict[str, Any]:
         extra.append((code, kind, 0, value.encode(), True) if kind == "s" else (code, kind, len(value), value, True))
     if "nodata" in metadata:
         extra.append((_NODATA, "s", 0, f"{metadata['nodata']:.17g}", True))
-    options = {"metadata": described if ome or len(axes.strip("S")) > 2 else None, "extratags": extra}
+    options: dict[str, Any] = {"metadata": described if ome or len(axes.strip("S")) > 2 else None, "extratags": extra}
     unit = metadata.get("resolution_unit", "centimeter")
     if (dots := resolution(metadata, unit)) and max(dots) < 2**31:
         options |= {"resolution": dots, "resolutionunit": RESUNIT[unit.upper()]}

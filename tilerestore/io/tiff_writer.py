@@ -45,7 +45,9 @@ def write(path: Path, levels: Sequence[Raster], metadata: Metadata, workers: int
             if index:
                 role: dict[str, Any] = {"subfiletype": 1, "metadata": None}
             else:
-                role = {"subifds": len(levels) - 1 or None, "software": "tilerestore"} | write_options(layout, axes, ome)
+                role = {"subifds": len(levels) - 1 or None, "software": "tilerestore"} | write_options(
+                    layout, axes, ome
+                )
             file.write(_tiles(level), shape=level.shape, **encoding, **role)
 
 

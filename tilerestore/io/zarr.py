@@ -137,7 +137,7 @@ class ZarrSink:
         self._chunk = tuple(min(CHUNK, size) if dim in "yx" else 1 for dim, size in zip(self._dims, self._shape))
         sides = [min(tile[axis], size) for axis, size in zip(self._order, self._shape)]
         self._shard = tuple(-(-side // chunk) * chunk for side, chunk in zip(sides, self._chunk))
-        self._compressor = "lz4" if scratch else "zstd"
+        self._compressor: Any = "lz4" if scratch else "zstd"
         described: dict[str, Any] = {}
         zarr.create_array(
             described,
@@ -145,7 +145,7 @@ class ZarrSink:
             dtype=layout.dtype,
             chunks=self._chunk,
             shards=self._shard,
-            compressors=[BloscCodec(cname=self._compressor, clevel=1, shuffle="shuffle"), Crc32cCodec()],
+            compressors=[BloscCodec(cname=self._compressor, clevel=1, shuffle="shuffle"), Crc32cCodec()],  # type: ignore[arg-type]
             dimension_names=self._dims,
         )
         self._description = described["zarr.json"].to_bytes()

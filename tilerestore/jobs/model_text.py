@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from tilerestore.errors import InputError
 from tilerestore.io.formats import open_raster
 from tilerestore.io.paths import as_path
@@ -16,6 +18,11 @@ def read_model(layout: Layout, psf: str, sensor: str, noise: str, saturation: st
     return Degradation(
         read_psf(psf), sensor=read_sensor(sensor, layout), noise=_number_or_auto("noise", noise), saturation=level
     )
+
+
+def model_files(*texts: str) -> list[Path]:
+    """Return the files that the texts name."""
+    return [as_path(text) for text in texts if as_path(text).exists()]
 
 
 def read_psf(text: str) -> PSF:
@@ -37,7 +44,7 @@ def read_sensor(text: str, layout: Layout) -> Sensor:
     if kind == "srgb":
         return SRGBSensor(white)
     if kind == "gamma":
-        return GammaSensor(*_numbers("sensor", text, value, 1), white)
+        return GammaSensor(_numbers("sensor", text, value, 1)[0], white)
     if kind == "film":
         return FilmSensor(*_numbers("sensor", text, value, 2))
     raise InputError(f"The sensor {text!r} is not auto, linear, srgb, gamma:G or film:ALPHA,BETA.")

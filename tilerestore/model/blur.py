@@ -16,7 +16,7 @@ from tilerestore.window import Shape, Window
 class Term(NamedTuple):
     """One kernel, the box of recorded pixels that it helps to form, and its share of each."""
 
-    index: int
+    number: int
     filter: Filter
     box: Window
     share: np.ndarray | None
@@ -81,10 +81,10 @@ class Blur:
     def local(self, values: np.ndarray) -> np.ndarray | float:
         """Blend one number for each kernel of the PSF by its share, at each pixel of the scene."""
         if len(self.terms) == 1:
-            return float(values[self.terms[0].index])
+            return float(values[self.terms[0].number])
         blended = np.zeros(self.window.shape, np.float32)
         for term in self.terms:
-            blended[term.box.within(self.window)] += np.float32(values[term.index]) * term.share
+            blended[term.box.within(self.window)] += float(values[term.number]) * np.asarray(term.share)
         return self.scene.take(blended, self.window, "edge")
 
     def blend(self, values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -95,7 +95,7 @@ class Blur:
             inside = [(p >= a) & (p < b) for p, a, b in zip(at, term.box.start, term.box.stop)]
             picked = np.ix_(*(p[keep] - a for p, keep, a in zip(at, inside, term.box.start)))
             shares = np.ones((1, 1), np.float32) if term.share is None else term.share[picked]
-            blended[np.ix_(*inside)] += np.multiply.outer(shares, values[term.index].astype(np.float32))
+            blended[np.ix_(*inside)] += np.multiply.outer(shares, values[term.number].astype(np.float32))
         return blended
 
     @functools.cached_property

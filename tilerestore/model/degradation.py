@@ -70,7 +70,9 @@ class Degradation(Described):
 
     def settings(self) -> dict[str, str]:
         """Describe the model for a record, so that any change to it changes the text."""
-        arrays = [value for part in (self.psf, self.sensor) for value in vars(part).values() if isinstance(value, np.ndarray)]
+        arrays = [
+            value for part in (self.psf, self.sensor) for value in vars(part).values() if isinstance(value, np.ndarray)
+        ]
         return self.facts() | {"digest": hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]}
 
     def replace(self, **changes: Any) -> Degradation:
@@ -85,7 +87,9 @@ def per_channel(model: Models, channels: int, colours: int) -> list[Degradation]
     """Return a model for each of the first `colours` channels. Any other is alpha."""
     models = list(model) if isinstance(model, list | tuple) else [model] * colours
     if not all(isinstance(each, Degradation) for each in models):
-        raise InputError("The model must be a Degradation, or a list with one for each channel. Wrap a PSF: Degradation(psf).")
+        raise InputError(
+            "The model must be a Degradation, or a list with one for each channel. Wrap a PSF: Degradation(psf)."
+        )
     if len(models) not in (colours, channels):
         raise InputError(f"There are {len(models)} models for {colours} channels. Give one, or one for each channel.")
     return models[:colours]  # type: ignore[return-value]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -70,7 +71,7 @@ class Filter:
 
     @functools.cached_property
     def squared(self) -> Filter:
-        """This filter after its adjoint, as one filter."""
+        """The adjoint and then the filter itself, as one filter."""
         shape = [2 * size - 1 for size in self.taps.shape]
         taps = np.fft.fftshift(np.fft.irfft2(np.abs(np.fft.rfft2(self.taps, shape)) ** 2, shape, (0, 1)))
         return Filter(np.where(np.abs(taps) > 1e-13, taps, 0))
@@ -104,6 +105,11 @@ def smooth(image: np.ndarray, sigma: float) -> np.ndarray:
     """Return a Gaussian local mean of the same shape, mirroring the edges."""
     smoother = _smoother(sigma)
     return smoother(np.pad(image, len(smoother.taps) // 2, "symmetric"))
+
+
+def total(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    """Add arrays, without the pass that `sum` spends on adding the first to zero."""
+    return functools.reduce(np.add, arrays)
 
 
 def halved(image: np.ndarray) -> np.ndarray:

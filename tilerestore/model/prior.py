@@ -59,15 +59,25 @@ class ARPrior:
         reach = max(max(up, abs(left)) for up, left in offsets)
         shape = np.shape(prototype)
         if len(shape) != 2 or min(shape) <= 2 * reach + 2:
-            raise InputError(f"A prototype must be one grey picture over {2 * reach + 2} px a side, not of shape {shape}.")
-        middle = tuple(slice(max(size - _LARGEST_PROTOTYPE, 0) // 2, (size + _LARGEST_PROTOTYPE) // 2) for size in shape)
+            raise InputError(
+                f"A prototype must be one grey picture over {2 * reach + 2} px a side, not of shape {shape}."
+            )
+        middle = tuple(
+            slice(max(size - _LARGEST_PROTOTYPE, 0) // 2, (size + _LARGEST_PROTOTYPE) // 2) for size in shape
+        )
         picture = np.asarray((prototype if hasattr(prototype, "shape") else np.array(prototype))[middle], float)  # type: ignore[index]
         if not np.isfinite(picture).all() or picture.min() == picture.max():
             raise InputError("The prototype is flat, or holds NaN, so no model can be fitted to it.")
         height, width = picture.shape
-        columns = np.stack(
-            [picture[reach - up : height - up, reach - left : width - reach - left].ravel() for up, left in ((0, 0), *offsets)]
-        ) - picture.mean()
+        columns = (
+            np.stack(
+                [
+                    picture[reach - up : height - up, reach - left : width - reach - left].ravel()
+                    for up, left in ((0, 0), *offsets)
+                ]
+            )
+            - picture.mean()
+        )
         return cls._from_moments(offsets, np.einsum("ip,jp->ij", columns, columns) / columns.shape[1], picture.mean())
 
     @classmethod
@@ -86,7 +96,9 @@ class ARPrior:
     def spectrum(self, shape: Shape) -> np.ndarray:
         """Return the model's power at each frequency of `numpy.fft.fft2`."""
         y, x = np.ix_(*(2 * np.pi * np.fft.fftfreq(size) for size in shape))
-        response = 1 - sum(c * np.exp(-1j * up * y) * np.exp(-1j * left * x) for c, (up, left) in zip(self.coefficients, self.support))
+        response = 1 - sum(
+            c * np.exp(-1j * up * y) * np.exp(-1j * left * x) for c, (up, left) in zip(self.coefficients, self.support)
+        )
         return self.variance / np.maximum(np.abs(response) ** 2, 1e-12)
 
 

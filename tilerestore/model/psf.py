@@ -48,8 +48,14 @@ class PSF(ABC):
 
     @property
     def breadths(self) -> np.ndarray:
-        """For each kernel, a quarter of the square root of the number of pixels it averages: near a Gaussian's sigma."""
+        """Each kernel's width, from the number of pixels that it averages. For a Gaussian it is 0.89 sigma."""
         return 0.25 / np.sqrt(np.square(self.kernels).sum((1, 2)))
+
+    @property
+    def straggles(self) -> bool:
+        """Whether the light lies in streaks or long tails, as camera shake's does, rather than in a compact spot."""
+        y, x = np.ix_(*(np.arange(-radius, radius + 1) for radius in self.radius))
+        return bool(np.any(np.sum(np.abs(self.kernels) * (y**2 + x**2), axis=(1, 2)) > np.square(2.2 * self.breadths)))
 
     @functools.cached_property
     def filters(self) -> list[Filter]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -14,9 +13,6 @@ from tilerestore.errors import InputError, checked_number
 
 class Sensor(ABC):
     """A monotonic curve. Both directions are finite for every finite value, and keep float32 as float32."""
-
-    darkest: ClassVar[float | None] = 0.0
-    """The least exposure that a restored pixel may have, as a share of its surroundings'. None allows negatives."""
 
     @abstractmethod
     def record(self, exposure: np.ndarray) -> np.ndarray:
@@ -35,8 +31,6 @@ class Sensor(ABC):
 @dataclass(frozen=True)
 class LinearSensor(Sensor):
     """Records the exposure itself."""
-
-    darkest = None
 
     def record(self, exposure: np.ndarray) -> np.ndarray:
         return exposure
@@ -59,8 +53,6 @@ class FilmSensor(Sensor):
     >>> float(FilmSensor(alpha=65.0, beta=-1).record(np.array(100.0)))
     129.0
     """
-
-    darkest = 0.02  # The logarithm would turn a slight undershoot into a black speck.
 
     alpha: float
     beta: float = 0.0

@@ -118,7 +118,7 @@ def restore_job(
     channels, groups = complete(models, sample, raster.layout, prior)
     if method in ("wiener", "bootstrap"):
         groups = [Group([c], np.ones((1, 1))) for c in range(len(channels))]
-    operation = Restore(raster.layout, channels, groups, method, count, seed, domain, mask and mask.dims)
+    operation = Restore(raster.layout, channels, groups, method, count, seed, domain, mask.dims if mask else None)
     settings = {
         "models": [each.settings() for each in models],
         "method": method,

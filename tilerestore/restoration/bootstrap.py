@@ -6,6 +6,7 @@ recording stands in for the pixels that have no particles yet.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def _tabulate(sensor: Sensor, unit: float) -> np.ndarray:
 
 @helper
 def _look_up(curve: np.ndarray, exposure: float) -> float:
-    bits = min(max(np.float32(abs(exposure)).view(np.int32) - _LOWEST, 0), (_ENTRIES << _STEP_BITS) - 1)
+    bits: Any = min(max(np.float32(abs(exposure)).view(np.int32) - _LOWEST, 0), (_ENTRIES << _STEP_BITS) - 1)
     row, index = int(exposure < 0), bits >> _STEP_BITS
     past = (bits - (index << _STEP_BITS)) * 2.0**-_STEP_BITS
     return curve[row, index] + past * (curve[row, index + 1] - curve[row, index])
@@ -87,7 +88,7 @@ def _scan_lane(
             column = x + reach
             here = row[column]
             # 1. Predict.
-            pixel = scramble(scramble(np.uint64(key), np.uint64(top + y)), np.uint64(left + x))  # type: ignore[arg-type]
+            pixel = scramble(scramble(np.uint64(key), np.uint64(top + y)), np.uint64(left + x))
             for n in range(count):
                 normal, uniforms[n] = draws(pixel, n)
                 here[n] = prior[-2] + prior[-1] * normal
@@ -105,7 +106,9 @@ def _scan_lane(
                         blurred[n] += tap * (before[n] - stand_in)
             for n in range(count):
                 clean = _look_up(curve, planes[_BLURRED, y + reach, column] + blurred[n])
-                weights[n] = _log_likelihood(planes[_RECORDED, y + reach, column], clean, planes[_KIND, y + reach, column], law)
+                weights[n] = _log_likelihood(
+                    planes[_RECORDED, y + reach, column], clean, planes[_KIND, y + reach, column], law
+                )
             # 3. Estimate.
             best, total, mean, square, origin = weights.max(), 0.0, 0.0, 0.0, here[0]
             for n in range(count):
@@ -145,7 +148,9 @@ def _first_reaching(rising: np.ndarray, level: float) -> int:
     return low
 
 
-def scan(observation: Observation, block: Window, particles: int, key: int, rings: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def scan(
+    observation: Observation, block: Window, particles: int, key: int, rings: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the block's estimate and its variance, and the particles for the block below.
 
     `rings` are the particles of the block above.
@@ -153,20 +158,35 @@ def scan(observation: Observation, block: Window, particles: int, key: int, ring
     channel, frame, blur = observation.channel, observation.frame, observation.blur
     stand_in, prior, law = observation.inverted(), channel.prior, channel.noise.law
     scale = float(np.max(channel.spread(channel.sensor.record(np.array([channel.spectrum.mean])))))
-    kinds = observation.usable * (_VALUE if observation.saturated is None else np.where(observation.saturated, _BOUND, _VALUE))
+    kinds = observation.usable * (
+        _VALUE if observation.saturated is None else np.where(observation.saturated, _BOUND, _VALUE)
+    )
     blurred = frame.take(blur.forward(stand_in), blur.window, "edge")
     planes = np.array([stand_in, blurred, observation.recorded / np.float32(scale), kinds], np.float32)
     constant = (1 - sum(prior.coefficients)) * prior.mean
-    model = np.array([*prior.coefficients, constant / channel.unit, math.sqrt(prior.variance) / channel.unit], np.float32)
+    model = np.array(
+        [*prior.coefficients, constant / channel.unit, math.sqrt(prior.variance) / channel.unit], np.float32
+    )
     curve = (_tabulate(channel.sensor, channel.unit) / scale).astype(np.float32)
-    scaled = [law.floor / scale**2, law.gain / scale, law.relative, law.outliers, law.spread / scale, (channel.least_noise / scale) ** 2]
+    scaled = [
+        law.floor / scale**2,
+        law.gain / scale,
+        law.relative,
+        law.outliers,
+        law.spread / scale,
+        (channel.least_noise / scale) ** 2,
+    ]
     rise, radius = (min(radius, WIDEST) for radius in channel.psf.radius)
     resampled = np.array(reduced_update(prior.support, radius))
     reach = max(rise, radius, int(np.abs(prior.support).max()) + 1)
     cores = channel.psf.core(rise, radius)[:, : rise + 1]
     lanes = [lane & block for _, lane in block.cells((block.stop[0], LANE_WIDTH))]
     fresh = rings is None
-    rings = np.empty((len(lanes), reach + 1, LANE_WIDTH + 2 * (OVERLAP + reach), particles), np.float32) if rings is None else rings.copy()
+    rings = (
+        np.empty((len(lanes), reach + 1, LANE_WIDTH + 2 * (OVERLAP + reach), particles), np.float32)
+        if rings is None
+        else rings.copy()
+    )
     moments = np.empty((2, *block.shape), np.float32)
     for lane, ring in zip(lanes, rings):
         scanned = Window(lane.start, (lane.stop[0], lane.start[1] + LANE_WIDTH)).grow(0, OVERLAP)
@@ -175,6 +195,19 @@ def scan(observation: Observation, block: Window, particles: int, key: int, ring
             ring[(lane.start[0] - up) % len(ring)] = around[_STAND_IN, reach - up, :, None]
         taps = blur.blend(cores, *(np.arange(a, b) for a, b in zip(scanned.start, scanned.stop)))
         out = np.empty((2, *scanned.shape), np.float32)
-        _scan_lane(around, taps, np.array(prior.support), resampled, model, curve, np.array(scaled, np.float32), key, *scanned.start, ring, out)
+        _scan_lane(
+            around,
+            taps,
+            np.array(prior.support),
+            resampled,
+            model,
+            curve,
+            np.array(scaled, np.float32),
+            key,
+            scanned.start[0],
+            scanned.start[1],
+            ring,
+            out,
+        )
         moments[:, *lane.within(block)] = out[:, *lane.within(scanned)]
     return moments, rings

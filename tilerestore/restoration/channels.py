@@ -18,9 +18,9 @@ from tilerestore.model.noise import Noise
 from tilerestore.model.prior import ARPrior
 from tilerestore.restoration.local_prior import SUPPORT
 from tilerestore.restoration.observation import Channel
-from tilerestore.restoration.tuning import T
 
 _GRID = (64, 64)
+_USUAL = (0.3, -0.1, 0.3, 0.1)  # A photograph's fine detail, on the scan's support.
 _RELATED = 0.6  # The mean correlation of their detail above which channels are restored together.
 
 
@@ -40,7 +40,11 @@ def complete(
     moments = np.einsum("ip,jp->ij", details, details) / len(details[0])
     contrast = np.sqrt(np.diag(moments))
     count = len(channels)
-    if count == 1 or not contrast.all() or (np.abs(moments / np.outer(contrast, contrast)).sum() - count) < _RELATED * count * (count - 1):
+    if (
+        count == 1
+        or not contrast.all()
+        or (np.abs(moments / np.outer(contrast, contrast)).sum() - count) < _RELATED * count * (count - 1)
+    ):
         return list(channels), [Group([c], np.ones((1, 1))) for c in range(count)]
     colours = np.linalg.eigh(moments / np.outer(contrast, contrast))[1].T[::-1]
     if count == 3 and (moments > 0).all():
@@ -50,7 +54,9 @@ def complete(
     return related, [Group(list(range(count)), colours)]
 
 
-def _channel(model: Degradation, windows: np.ndarray, layout: Layout, prior: ARPrior | None) -> tuple[Channel, np.ndarray]:
+def _channel(
+    model: Degradation, windows: np.ndarray, layout: Layout, prior: ARPrior | None
+) -> tuple[Channel, np.ndarray]:
     """Return the channel, and its sample's detail as exposure."""
     saturation = layout.full_scale if isinstance(model.saturation, str) else model.saturation
     noise = model.noise if isinstance(model.noise, Noise) else measure_noise(windows, saturation)
@@ -63,7 +69,7 @@ def _channel(model: Degradation, windows: np.ndarray, layout: Layout, prior: ARP
     noise_power = max(float(np.mean(np.square(model.sensor.tangent(clean, spread)[1] * spread))), 1e-300)
     middle = model.psf.kernels[np.argsort(model.psf.breadths)[len(model.psf.kernels) // 2]]
     spectrum = fit_spectrum(exposure, transfer_power(middle, exposure.shape[1:]), noise_power)
-    usual = ARPrior.from_spectrum(prior.spectrum(_GRID), 0, SUPPORT).coefficients if prior else (T.get("ua", .3), -T.get("ub", .1), T.get("ua", .3), T.get("ub", .1))
+    usual = ARPrior.from_spectrum(prior.spectrum(_GRID), 0, SUPPORT).coefficients if prior else _USUAL
     prior = prior or ARPrior.from_spectrum(spectrum.power(_GRID), spectrum.mean)
     unit = _power_of_two(math.hypot(_size(exposure), math.sqrt(noise_power)))
     calm = model.sensor.expose(clean) / unit
@@ -77,7 +83,13 @@ def _without_faults(windows: np.ndarray, noise: Noise) -> np.ndarray:
     if not known.any():
         return np.zeros(windows.shape)
     low, high = np.quantile(windows[known], [0.0005, 0.9995], method="nearest")
-    filled = np.stack([window if mask.all() else fill_holes(window, mask, 0) for window, mask in zip(windows.clip(low, high), known) if mask.any()])
+    filled = np.stack(
+        [
+            window if mask.all() else fill_holes(window, mask, 0)
+            for window, mask in zip(windows.clip(low, high), known)
+            if mask.any()
+        ]
+    )
     if noise.law.outliers:
         from scipy import ndimage
 

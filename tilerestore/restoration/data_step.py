@@ -12,8 +12,10 @@ import numpy as np
 from tilerestore import simd
 from tilerestore.jit import Rows, kernel
 from tilerestore.model.blur import Blur
-from tilerestore.restoration.tuning import T
 from tilerestore.simd import LANES, load, store
+
+_STEPS_PER_ROOT = 1.3  # Steps for each unit of the condition number's square root.
+_EDGE = 0.875  # With n steps, eigenvalues down to (this / n)**2 are aimed at.
 
 
 @kernel
@@ -26,7 +28,9 @@ def _set_trust(precision: Rows, freedom: Rows, scale: float, bound: float, trust
 
 
 @kernel
-def _advance(residual: Rows, gram: Rows, trust: Rows, bound: float, pace: float, momentum: float, step: Rows, dual: Rows) -> None:
+def _advance(
+    residual: Rows, gram: Rows, trust: Rows, bound: float, pace: float, momentum: float, step: Rows, dual: Rows
+) -> None:
     for y in range(dual.shape[0]):
         for x in range(0, dual.shape[1], LANES):
             at = (y, x)
@@ -38,7 +42,7 @@ def _advance(residual: Rows, gram: Rows, trust: Rows, bound: float, pace: float,
 
 
 class DataStep:
-    """Solves one channel's problem again and again, each time starting from a share of the last answer."""
+    """Solves one channel's problem again and again."""
 
     def __init__(self, blur: Blur) -> None:
         self._blur = blur
@@ -46,18 +50,30 @@ class DataStep:
         # Kernels run to the end of a row's last vector. Zero precision there keeps the padding zero.
         self._residual, self._gram, self._trust, self._step = (simd.zeros(*blur.window.shape) for _ in range(4))
 
-    def move(self, blurred: np.ndarray, target: np.ndarray, precision: np.ndarray, freedom: np.ndarray, scale: float, most: int) -> np.ndarray:
-        """Return the change to the scene, which may vary by ``freedom * scale`` about its estimate."""
+    def move(
+        self,
+        blurred: np.ndarray,
+        target: np.ndarray,
+        precision: np.ndarray,
+        freedom: np.ndarray,
+        scale: float,
+        most: int,
+        warmth: float = 0.0,
+    ) -> np.ndarray:
+        """Return the change to the scene, which may vary by ``freedom * scale`` about its estimate.
+
+        It takes at most `most` steps, from the share `warmth` of the last answer.
+        """
         bound = self._blur.gram_bound
         np.subtract(target, blurred, out=self._residual)
         _set_trust(precision, freedom, scale, bound, self._trust)
         # The surer the data, the worse the conditioning, and the more steps it takes.
         sure = np.sort(self._trust[::16, ::16], axis=None)
         least = max(1 - bound * float(sure[int(0.8 * len(sure))]), 1e-6)
-        steps = min(max(math.ceil(T["sc"] / math.sqrt(least)), 2), most)
-        low = (T["cheb"] / steps) ** 2
+        steps = min(max(math.ceil(_STEPS_PER_ROOT / math.sqrt(least)), 2), most)
+        low = (_EDGE / steps) ** 2
         middle, half = (1 + low) / 2, (1 - low) / 2
-        self._dual *= T["warm"]
+        self._dual *= warmth
         ratio, pace, momentum = half / middle, 1 / middle, 0.0
         for _ in range(steps):
             self._blur.gram(self._padded, self._gram)

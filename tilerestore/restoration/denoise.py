@@ -9,7 +9,6 @@ from tilerestore import simd
 from tilerestore.jit import Floats1, Floats3, Rows, kernel
 from tilerestore.restoration.dct import dct, idct
 from tilerestore.restoration.lanes import add_from_lanes, to_lanes
-from tilerestore.restoration.tuning import T
 from tilerestore.simd import (
     LANES,
     Vector,
@@ -27,6 +26,7 @@ from tilerestore.simd import (
 
 Vectors = Sequence[Vector]
 _OVERRUN = 2 * LANES  # The last lane's blocks reach past the picture's right edge.
+EVEN_TRUST = 0.2  # A block counts by t * (t + this), where t is its weight over the number of coefficients it keeps.
 
 
 class Blocks(NamedTuple):
@@ -43,6 +43,7 @@ class Blocks(NamedTuple):
     """How much each of a coefficient's four neighbours counts towards its energy."""
     weight: float
     least_kept: float
+    """Added to the count of kept coefficients, so that a flat block's trust is finite."""
 
     def mixture(self) -> np.ndarray:
         """Return what a coefficient's own energy and its neighbours' are multiplied by, for each coefficient."""
@@ -50,11 +51,14 @@ class Blocks(NamedTuple):
         return np.outer([1 - 4 * self.context, self.context], (self.threshold * self.tilt ** (frequency - 0.5)) ** -2)
 
     def window(self) -> np.ndarray:
-        return (np.sin(np.pi * (np.arange(self.size) + 0.5) / self.size) ** T["win"]).astype(np.float32)
+        return (np.sqrt(np.sin(np.pi * (np.arange(self.size) + 0.5) / self.size))).astype(np.float32)
 
 
-def sizes():
-    return [Blocks(n, d, a, T[f"t{n}"], T[f"f{n}"], T[f"c{n}"], T.get(f"w{n}", 1), T[f"k{n}"]) for n, d, a in ((4, 2, 2), (8, 2, 4), (16, 4, 8))]
+SIZES = (
+    Blocks(4, down=2, across=2, threshold=2.55, tilt=1.2, context=0.055, weight=0.46, least_kept=1.35),
+    Blocks(8, down=2, across=4, threshold=2.4, tilt=0.9, context=0.045, weight=1.0, least_kept=0.75),
+    Blocks(16, down=4, across=8, threshold=3.1, tilt=4.6, context=0.19, weight=1.08, least_kept=1.85),
+)
 
 
 @unrolled
@@ -93,7 +97,6 @@ def _shrinker(size: int) -> Callable:
         window: Floats1,
         weight: float,
         least_kept: float,
-        linear: float,
         totals: Floats3,
         weights: Floats3,
     ) -> None:
@@ -129,10 +132,12 @@ def _shrinker(size: int) -> Callable:
                     store_many(block, (k * size,), LANES, row)
                 store(block, (0,), mean)
                 trust = weight / kept
-                shares = scaled(load_many(spread, (0,), LANES, size), trust * (trust + linear))
+                shares = scaled(load_many(spread, (0,), LANES, size), trust * (trust + EVEN_TRUST))
                 for k in range(size):
                     row, at = idct(load_many(block, (k * size,), LANES, size)), (x * size + k,)
-                    store_many(band_totals, at, column, add_products(load_many(band_totals, at, column, size), row, shares))
+                    store_many(
+                        band_totals, at, column, add_products(load_many(band_totals, at, column, size), row, shares)
+                    )
                 store_many(band_weights, (x,), LANES, add_scaled(load_many(band_weights, (x,), LANES, size), shares, 1))
             shares = load_many(spread, (0,), LANES, size)
             for x in range(columns):
@@ -147,7 +152,7 @@ def _shrinker(size: int) -> Callable:
     return kernel(shrink_blocks)
 
 
-_KERNELS = {size: _shrinker(size) for size in (4, 8, 16)}
+_KERNELS = {size: _shrinker(size) for size, *_ in SIZES}
 
 
 @kernel
@@ -188,7 +193,7 @@ class Denoiser:
         lanes = (shape[0], simd.whole_vectors(self._width + LANES - 1), LANES)
         self._noisy, self._variance = simd.empty(*lanes), simd.empty(*lanes)
         self._totals, self._weights = simd.zeros(*lanes), simd.zeros(*lanes)
-        self._sizes = [(b, simd.filled(b.mixture()[..., None], 2, b.size**2, LANES), b.window()) for b in sizes()]
+        self._sizes = [(b, simd.filled(b.mixture()[..., None], 2, b.size**2, LANES), b.window()) for b in SIZES]
 
     def __call__(self, picture: np.ndarray, variance: np.ndarray, turn: int) -> None:
         """Remove noise of this variance at each pixel, in place. The blocks lie differently on each `turn`."""
@@ -207,7 +212,6 @@ class Denoiser:
                 window,
                 blocks.weight,
                 blocks.least_kept,
-                T["lin"],
                 self._totals,
                 self._weights,
             )

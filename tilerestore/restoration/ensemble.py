@@ -11,7 +11,19 @@ import numpy as np
 
 from tilerestore.jit import Floats2, Floats4, RowStack, helper, kernel
 from tilerestore.restoration.lanes import add_from_lanes, to_lanes
-from tilerestore.simd import LANES, Vector, add_scaled, load, load_many, scratch, splat, sqrt, store, store_many, unrolled
+from tilerestore.simd import (
+    LANES,
+    Vector,
+    add_scaled,
+    load,
+    load_many,
+    scratch,
+    splat,
+    sqrt,
+    store,
+    store_many,
+    unrolled,
+)
 
 GROUP = 8  # Particles are handled eight at a time, in registers.
 BAND = 16  # Rows that share one sample of a changing PSF.
@@ -59,7 +71,9 @@ def _foresee(ring: np.ndarray, slots: np.ndarray, x: int, taps: np.ndarray, fore
 
 
 @helper
-def _move(ring: np.ndarray, slot: int, x: int, foreseen: np.ndarray, taper: float, shift: Vector, shrink: Vector) -> None:
+def _move(
+    ring: np.ndarray, slot: int, x: int, foreseen: np.ndarray, taper: float, shift: Vector, shrink: Vector
+) -> None:
     """Move one pixel's particles by their covariance with the foreseen value."""
     count = len(foreseen)
     covariance = splat(0.0)

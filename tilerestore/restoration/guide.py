@@ -1,17 +1,29 @@
-"""The `iterative` method, which is also the scan's guide: fit the data and denoise in turn, ever more gently."""
+"""The `iterative` method, which is also the scan's guide: fit the data and denoise in turn, ever more gently.
+
+The constants are ratios, so they hold in any units. docs/methods.md says how they were chosen.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tilerestore import simd
-from tilerestore.model.filters import doubled, halved, smooth
+from tilerestore.model.filters import doubled, halved, smooth, total
 from tilerestore.restoration.data_step import DataStep
 from tilerestore.restoration.denoise import Denoiser
-from tilerestore.restoration.observation import Observation
-from tilerestore.restoration.tuning import T
+from tilerestore.restoration.observation import Evidence, Observation
+
+ROUNDS, STRAGGLING_ROUNDS = 10, 16
+_MOST_STEPS = 24
+_FIRST = 0.85  # The first round's noise level, over the local contrast.
+_LAST = 0.89  # The last round's, over the local noise, where the contrast is 8 times that and the PSF's breadth is 1.
+_BY_BREADTH, _BY_CONTRAST = 1.1, 0.325  # The powers by which that grows.
+_FREEDOM = 9.5  # How far the data may move a pixel, as a variance over the round's.
+_RELAXATION, _WARMTH, _MOMENTUM = 0.83, 0.47, 0.74
+_CHROMA = 1.25  # The weaker colour components are denoised harder.
 
 
 def mixed(matrix: np.ndarray, planes: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -35,15 +47,17 @@ def _schedule(observations: Sequence[Observation]) -> tuple[np.ndarray, np.ndarr
 
     The first follows the local contrast and the last the local noise, so that the result scales with the scan.
     """
-    noise = sum(observation.noise_variance for observation in observations) / np.float32(len(observations))
-    contrast = np.float32(0)
+    noise = total(observation.noise_variance for observation in observations) / np.float32(len(observations))
+    contrast: Any = np.float32(0)
     for observation in observations:
         coarse = halved(observation.start)
-        contrast = contrast + smooth(halved(np.square(coarse - smooth(coarse, 4.0))), 2.5) / np.float32(len(observations))
+        contrast = contrast + smooth(halved(np.square(coarse - smooth(coarse, 4.0))), 2.5) / np.float32(
+            len(observations)
+        )
     contrast = np.log(doubled(doubled(contrast, coarse.shape), noise.shape) + noise)
-    gentlest = np.float32(np.log(T["end"] ** 2 * breadth(observations) ** (2 * T["endb"]) / 64 ** T["endc"]))
-    last = gentlest + (1 - T["endc"]) * np.log(noise) + T["endc"] * contrast
-    first = np.maximum(contrast + np.float32(2 * np.log(T["start"])), last)
+    gentlest = np.float32(np.log(_LAST**2 * breadth(observations) ** (2 * _BY_BREADTH) / 64**_BY_CONTRAST))
+    last = gentlest + (1 - _BY_CONTRAST) * np.log(noise) + _BY_CONTRAST * contrast
+    first = np.maximum(contrast + np.float32(2 * np.log(_FIRST)), last)
     return first, last - first
 
 
@@ -52,29 +66,31 @@ def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.n
     first, change = _schedule(observations)
     denoise, variance = Denoiser(first.shape), simd.empty(*first.shape)
     steps = [DataStep(observation.blur) for observation in observations]
-    scenes = previous = [observation.start for observation in observations]
-    evidence = [None] * len(observations)
-    rounds = T["rounds"]
+    scenes = current = [observation.start for observation in observations]
+    evidence: dict[int, Evidence] = {}
+    rounds = STRAGGLING_ROUNDS if any(each.channel.psf.straggles for each in observations) else ROUNDS
     for turn in range(rounds):
-        progress = (turn / (rounds - 1)) ** T["curve"]
+        progress, last = (turn / (rounds - 1)) ** 0.45, turn == rounds - 1
         np.multiply(change, progress, out=variance)
         np.exp(np.add(variance, first, out=variance), out=variance)
-        scale = 1 / (T["lam"] * T["lamr"] ** (progress - 0.5))
         fitted = []
         for c, (observation, step, scene) in enumerate(zip(observations, steps, scenes)):
             blurred, freedom = observation.blur.forward(scene), variance[observation.inner]
             if turn % 3 == 0 or not observation.is_plain:
                 evidence[c] = observation.evidence(blurred, freedom)
-            move = step.move(blurred, *evidence[c], freedom, scale, T["steps"])
-            move *= T["over"]
+            move = step.move(blurred, *evidence[c], freedom, _FREEDOM * 2.9 ** (0.5 - progress), _MOST_STEPS, _WARMTH)
+            move *= _RELAXATION
             move += scene
             fitted.append(move)
         pictures = mixed(colours, fitted)
+        if last:
+            variance *= 1.3  # No data step follows to undo what is left of the noise.
         for number, picture in enumerate(pictures):
-            denoise(picture, variance * np.float32(T["chroma"]) if number else variance, turn)
-        current = mixed(colours.T, pictures)
+            denoise(picture, variance * np.float32(_CHROMA) if number else variance, turn)
+        previous, current = current, mixed(colours.T, pictures)
         for observation, scene in zip(observations, current):
             np.maximum(scene, observation.darkest(observation.frame), out=scene)
-        scenes = [now + T["mom"] * (now - before) for now, before in zip(current, previous)] if turn else current
-        previous = current
-    return current
+        # The last two rounds' blocks lie differently, so their mean is smoother than either.
+        lead = -0.45 if last else _MOMENTUM * 0.7 ** (progress - 0.5) * (turn > 0)
+        scenes = [now + lead * (now - before) for now, before in zip(current, previous)]
+    return scenes

@@ -25,7 +25,10 @@ def _solve(moments: Sequence[Vector], ridge: Vector, usual: Sequence[Vector]) ->
     """Return the coefficients, pulled towards `usual` by the ridge, and their mean squared residual."""
     moment = dict(zip(_PAIRS, moments)) | {(j, i): value for (i, j), value in zip(_PAIRS, moments)}
     taps = range(_TAPS)
-    rows = [[moment[i, j] + ridge if i == j else moment[i, j] for j in taps] + [moment[i, _TAPS] + ridge * usual[i]] for i in taps]
+    rows = [
+        [moment[i, j] + ridge if i == j else moment[i, j] for j in taps] + [moment[i, _TAPS] + ridge * usual[i]]
+        for i in taps
+    ]
     for i in taps:
         inverse = 1 / rows[i][i]
         rows[i] = [value * inverse for value in rows[i]]
@@ -38,7 +41,9 @@ def _solve(moments: Sequence[Vector], ridge: Vector, usual: Sequence[Vector]) ->
 
 
 @kernel
-def _fit(detail: Rows, window: Floats1, ridge: Rows, share: float, usual: Floats1, band: Floats2, out: RowStack) -> None:
+def _fit(
+    detail: Rows, window: Floats1, ridge: Rows, share: float, usual: Floats1, band: Floats2, out: RowStack
+) -> None:
     zero = splat(0.0)
     zeros = _products((zero, zero, zero, zero, zero))
     pitch = band.shape[1]
@@ -54,7 +59,9 @@ def _fit(detail: Rows, window: Floats1, ridge: Rows, share: float, usual: Floats
             for k in range(len(window)):
                 sums = add_scaled(sums, load_many(band, (0, x + k), pitch, _MOMENTS), window[k])
             pull = load(ridge, (y, x)) + share * sums[_MOMENTS - 1]
-            store_many(out, (0, y, x), out.strides[0] // 4, _solve(sums, pull, (usual[0], usual[1], usual[2], usual[3])))
+            store_many(
+                out, (0, y, x), out.strides[0] // 4, _solve(sums, pull, (usual[0], usual[1], usual[2], usual[3]))
+            )
 
 
 def fit_local(detail: np.ndarray, sigma: float, ridge: np.ndarray, share: float, usual: np.ndarray) -> np.ndarray:

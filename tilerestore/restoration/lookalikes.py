@@ -6,7 +6,6 @@ import numpy as np
 
 from tilerestore import simd
 from tilerestore.jit import Ints2, Rows, kernel
-from tilerestore.restoration.tuning import T
 from tilerestore.simd import LANES, Vector, load, load_many, scratch, store, store_many, unrolled
 
 _ROWS = 8
@@ -43,7 +42,9 @@ def _average(guide: Rows, values: Rows, sharpness: Rows, offsets: Ints2, margin:
                     store_many(distances, (0, x), span, _column_distances(ours, theirs))
                 for y in range(_ROWS):
                     for x in range(0, width, LANES):
-                        distance = _patch_sum(load_many(distances, (y, x), 1, _PATCH)) * load(sharpness, (top + y, left + x))
+                        distance = _patch_sum(load_many(distances, (y, x), 1, _PATCH)) * load(
+                            sharpness, (top + y, left + x)
+                        )
                         root = 1 / (1 + distance * distance)
                         weight = root * root
                         store(sums, (0, y, x), load(sums, (0, y, x)) + weight * load(values, (y1 + y, x1 + x)))

@@ -16,7 +16,7 @@ from tilerestore.model.filters import fill_holes, smooth
 from tilerestore.model.noise import Noise
 from tilerestore.model.prior import ARPrior
 from tilerestore.model.psf import PSF
-from tilerestore.model.sensors import Sensor
+from tilerestore.model.sensors import LinearSensor, Sensor
 from tilerestore.window import Shape, Window
 
 _TRUSTED = 3.0  # The curve is made straight within this many standard deviations of each recorded value.
@@ -119,9 +119,18 @@ class Observation:
         return self.channel.sensor.expose(self.calm) / np.float32(self.channel.unit)
 
     def darkest(self, window: Window) -> np.ndarray | np.float32:
-        """Return the least exposure that each pixel may be restored to."""
-        share = self.channel.sensor.darkest
-        return share * self.start[window.within(self.frame)] if share else np.float32(-np.inf if share is None else 0)
+        """Return the least exposure that each pixel may be restored to.
+
+        A curve is steep near zero, so it would turn a slight undershoot into a black speck. An exposure that the
+        noise cannot tell from zero is, on average, about as large as the noise.
+        """
+        if isinstance(self.channel.sensor, LinearSensor):
+            return np.float32(-np.inf)
+        return self._darkest[window.within(self.frame)]
+
+    @functools.cached_property
+    def _darkest(self) -> np.ndarray:
+        return np.minimum(1.6 * np.sqrt(self.noise_variance), 0.1 * np.maximum(self.start, 0))
 
     def evidence(self, blurred: np.ndarray, doubt: np.ndarray | float = 0.0) -> Evidence:
         """Make the sensor linear about `blurred`, an estimate whose own variance is `doubt`."""

@@ -10,6 +10,7 @@ import numpy as np
 from tilerestore import simd
 from tilerestore.estimation.sampling import has_no_data
 from tilerestore.io.raster import Dims, Layout
+from tilerestore.model.sensors import LinearSensor
 from tilerestore.restoration import bootstrap, guide, particle, uncertainty, wiener
 from tilerestore.restoration.channels import Group
 from tilerestore.restoration.lanes import LANE_WIDTH
@@ -125,13 +126,18 @@ class Restore(Operation):
         return found
 
     def _deliver(
-        self, observation: Observation, block: Window, exposure: np.ndarray, variance: np.ndarray | None, results: Arrays
+        self,
+        observation: Observation,
+        block: Window,
+        exposure: np.ndarray,
+        variance: np.ndarray | None,
+        results: Arrays,
     ) -> None:
         """Write the picture, and its standard deviation if that is wanted, in the units asked for."""
         channel = observation.channel
         exposure = np.maximum(exposure, observation.darkest(block)) * np.float32(channel.unit)
-        convert = channel.sensor.record if self.domain == "input" else np.asarray
-        results[0][...] = convert(exposure)
+        plain = self.domain == "exposure" or isinstance(channel.sensor, LinearSensor)
+        results[0][...] = exposure if plain else channel.sensor.record(exposure)
         if len(results) > 1 and variance is not None:
             std = np.sqrt(variance) * np.float32(channel.unit)
-            results[1][...] = uncertainty.through_curve(convert, exposure, std, channel.sensor.darkest is not None) if self.domain != "exposure" else std
+            results[1][...] = std if plain else uncertainty.through_curve(channel.sensor.record, exposure, std)

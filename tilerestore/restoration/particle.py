@@ -19,12 +19,15 @@ from tilerestore.restoration.local_prior import fit_local
 from tilerestore.restoration.lookalikes import lookalike_mean
 from tilerestore.restoration.observation import Observation
 from tilerestore.restoration.randomness import signs
-from tilerestore.restoration.tuning import T
 from tilerestore.simd import LANES
 from tilerestore.window import Window
 
 _WARM_UP = 2  # Rows and columns that are scanned before the first that counts.
+_WIDEST = 4  # The largest radius of the window.
 _ENOUGH, _TOO_LITTLE = 0.98, 0.5  # Shares of the PSF's light inside the scan's window.
+_TAPER = np.array([[0.58, 0.76, 0.58], [0.76, 1, 0.76], [0.58, 0.76, 0.58]], np.float32)
+_SEARCH = 5  # Look-alikes are sought within this radius.
+_REFIT_STEPS = 6
 
 
 class Reach(NamedTuple):
@@ -35,7 +38,7 @@ class Reach(NamedTuple):
 
     @classmethod
     def of(cls, psfs: Sequence[PSF]) -> Reach:
-        for radius in range(T["Wd"], T["R"] + 1):
+        for radius in range(1, _WIDEST + 1):
             light = min(float(psf.core(radius, radius).sum((1, 2)).min()) for psf in psfs)
             if light >= _ENOUGH:
                 break
@@ -49,7 +52,8 @@ class Reach(NamedTuple):
         if self.light >= _ENOUGH:
             return "whole"
         side = 2 * self.radius + 1
-        return f"{'cut short' if self.scans else 'skipped'}: its {side} px window holds {self.light:.0%} of the PSF's light"
+        outcome = "cut short" if self.scans else "skipped"
+        return f"{outcome}: its {side} px window holds {self.light:.0%} of the PSF's light"
 
 
 class Refined(NamedTuple):
@@ -60,8 +64,9 @@ class Refined(NamedTuple):
     state: np.ndarray | None
 
 
-def _detail(picture: np.ndarray, sigma: float) -> np.ndarray:
-    return picture - smooth(picture, sigma)
+def _contrast(picture: np.ndarray) -> np.ndarray:
+    """Return the local variance of the fine detail."""
+    return smooth(np.square(picture - smooth(picture, 2.0)), 2.0)
 
 
 def predict(observations: Sequence[Observation], colours: np.ndarray, guides: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -70,25 +75,25 @@ def predict(observations: Sequence[Observation], colours: np.ndarray, guides: Se
     The look-alikes are read from a sharper, noisier fit to the data, which still has what the guide smoothed away.
     """
     noise = sum(each.noise_variance for each in observations) / np.float32(len(observations))
-    sharper = [_refit(each, guide, 1 / T["l0"], each.noise_variance) for each, guide in zip(observations, guides)]
+    sharper = [_refit(each, guide, 5.5, each.noise_variance) for each, guide in zip(observations, guides)]
     predicted = []
     for guide, values in zip(mixed(colours, guides), mixed(colours, sharper)):
-        tolerance = T["h"] * breadth(observations) ** T["hb"] * noise + T["hc"] * smooth(np.square(_detail(guide, 2.0)), 2.0)
-        predicted.append(guide + T["mix"] * (lookalike_mean(guide, values, tolerance, T["nr"], T["w0"]) - guide))
+        tolerance = 0.56 * noise + 0.35 * _contrast(guide)
+        predicted.append((guide + lookalike_mean(guide, values, tolerance, _SEARCH, own=0.45)) / 2)
     return mixed(colours.T, predicted)
 
 
 def _refit(observation: Observation, scene: np.ndarray, scale: float, freedom: np.ndarray) -> np.ndarray:
     blurred, freedom = observation.blur.forward(scene), simd.filled(freedom[observation.inner])
     evidence = observation.evidence(blurred, observation.noise_variance[observation.inner])
-    return scene + DataStep(observation.blur).move(blurred, *evidence, freedom, scale, T["l0s"])
+    return scene + DataStep(observation.blur).move(blurred, *evidence, freedom, scale, _REFIT_STEPS)
 
 
 def without_scan(observations: Sequence[Observation], predicted: Sequence[np.ndarray], block: Window) -> Refined:
     """Fit the prediction to the data directly, for a PSF too wide for particles."""
     inside = block.within(observations[0].frame)
     exposure = [
-        _refit(each, scene, 1 / T["l1"], each.noise_variance + T["qc"] * smooth(np.square(_detail(scene, 2.0)), 2.0))[inside]
+        _refit(each, scene, 0.07, each.noise_variance + 0.04 * _contrast(scene))[inside]
         for each, scene in zip(observations, predicted)
     ]
     return Refined(exposure, [np.zeros(block.shape, np.float32)] * len(exposure), None)
@@ -115,8 +120,15 @@ def scan(
     first = block.start[0] + (2 * radius if state is not None else -radius - _WARM_UP)
     margin = radius + _WARM_UP
     columns = LANE_WIDTH + 2 * margin
-    rows = Window((first, block.start[1] - margin), (block.stop[0] + 2 * radius, block.start[1] - margin + LANES * LANE_WIDTH + 2 * LANES))
-    bands = np.arange(first // ensemble.BAND, rows.stop[0] // ensemble.BAND + 1) * ensemble.BAND + ensemble.BAND // 2 - radius
+    rows = Window(
+        (first, block.start[1] - margin),
+        (block.stop[0] + 2 * radius, block.start[1] - margin + LANES * LANE_WIDTH + 2 * LANES),
+    )
+    bands = (
+        np.arange(first // ensemble.BAND, rows.stop[0] // ensemble.BAND + 1) * ensemble.BAND
+        + ensemble.BAND // 2
+        - radius
+    )
     lanes = block.start[1] + LANE_WIDTH * np.arange(LANES) + LANE_WIDTH // 2
     cores = np.array([each.blur.blend(each.channel.psf.core(radius, radius), bands, lanes) for each in observations])
     count = -(-particles // ensemble.GROUP) * ensemble.GROUP
@@ -133,7 +145,7 @@ def scan(
         planes[ensemble.VARIANCE] = 1 / (seen.take(precision, frame, "constant") + np.float32(1e-25))
         planes[ensemble.RESIDUAL] = seen.take(pull, frame, "constant") * planes[ensemble.VARIANCE]
         taps = simd.filled(np.einsum("c,cblyx->byxl", weights[k], cores))
-        ensemble.scan_rows(planes, first, taps, _taper(T["Wd"], T["tap"]), *_patterns(particles, count), LANE_WIDTH, rings[k], moments[k])
+        ensemble.scan_rows(planes, first, taps, _TAPER, *_patterns(particles, count), LANE_WIDTH, rings[k], moments[k])
     means, variances = moments[:, :, -block.shape[0] :, : block.shape[1]].swapaxes(0, 1)
     exposure = [scene[block.within(frame)] + found for scene, found in zip(predicted, mixed(colours.T, means))]
     return Refined(exposure, mixed(weights.T, variances), rings)
@@ -141,18 +153,15 @@ def scan(
 
 def _local_model(picture: np.ndarray, noise: np.ndarray, observations: Sequence[Observation]) -> np.ndarray:
     """Return the coefficients and the innovation's standard deviation for the departure from `picture`."""
-    detail, wide = _detail(picture, round(T["hp"], 1)), breadth(observations)
-    model = fit_local(detail, T["sig"], T["ridge"] * noise, T["share"], np.array(observations[0].channel.usual))
+    model = fit_local(
+        picture - smooth(picture, 1.5), 1.7, 0.022 * noise, 0.066, np.array(observations[0].channel.usual)
+    )
     # Coefficients whose sizes sum to under 1 cannot diverge, however they change from pixel to pixel.
-    model[:4] *= T["cap"] / np.maximum(np.abs(model[:4]).sum(0), T["cap"] / T["damp"])
-    e = model[4] + T["raw"] * smooth(detail * detail, 1.5)
-    model[4] = np.sqrt(T["inn"] * wide ** np.float32(np.log(T["nb"])) * (e / noise) ** T["pw"] * noise + T["floor"] * wide ** np.float32(np.log(T["fb"])) * noise)
+    model[:4] *= 0.95 / np.maximum(np.abs(model[:4]).sum(0), 1.5)
+    # The guide misses more where the picture is busy, and where the blur is wide.
+    wide = breadth(observations)
+    model[4] = np.sqrt(0.44 * wide**1.5 * np.sqrt(model[4]) * np.sqrt(noise) + 0.09 * wide * noise)
     return model
-
-
-def _taper(reach, sigma) -> np.ndarray:
-    distance = np.hypot(*np.indices((2 * reach + 1,) * 2) - reach)
-    return (np.exp(-0.5 * (distance / sigma) ** 2) * (distance < reach + 0.7)).astype(np.float32)
 
 
 @functools.cache

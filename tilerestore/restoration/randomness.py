@@ -1,11 +1,10 @@
 """Random numbers as a function of seed, plane, pixel and particle, so that no order of work changes them."""
 
-import math
+from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
 
-from tilerestore.jit import helper
 from tilerestore.window import Window
 
 
@@ -14,7 +13,7 @@ def stream_key(seed: int, plane: int, channel: int) -> int:
 
 
 @register_jitable
-def scramble(state: np.ndarray, value: np.ndarray) -> np.ndarray:
+def scramble(state: Any, value: Any) -> Any:
     """Fold a counter into a 64-bit state, with the finaliser of Steele, Lea and Flood's SplitMix64."""
     bits = state + value * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -31,11 +30,11 @@ def signs(key: int, window: Window) -> np.ndarray:
     return 1 - 2 * flags[:, : window.shape[1]].astype(np.float32)
 
 
-@helper
-def draws(pixel: np.ndarray, particle: int) -> tuple[float, float]:
+@register_jitable
+def draws(pixel: Any, particle: Any) -> tuple[Any, Any]:
     """Return a standard normal and a uniform number, from a pixel's scrambled state."""
-    bits = scramble(pixel, np.uint64(particle))  # type: ignore[arg-type]
+    bits = scramble(pixel, np.uint64(particle))
     mask, scale = np.uint64(2**21 - 1), 2.0**-21
-    radius = math.sqrt(-2 * math.log(np.float32(((bits & mask) + 0.5) * scale)))
-    angle = np.float32(2 * math.pi * scale * ((bits >> np.uint64(21)) & mask))
-    return radius * math.cos(angle), ((bits >> np.uint64(43)) + 0.5) * scale
+    radius = np.sqrt(-2 * np.log(np.float32(((bits & mask) + 0.5) * scale)))
+    angle = np.float32(2 * np.pi * scale * ((bits >> np.uint64(21)) & mask))
+    return radius * np.cos(angle), ((bits >> np.uint64(43)) + 0.5) * scale

@@ -28,5 +28,7 @@ def solve(observation: Observation) -> np.ndarray:
         sharp = fft.irfft2(spectrum * transfer.conj() / (np.abs(transfer) ** 2 + ratio), shape)
         # The kernel was transformed from its corner, which moves the result back by its radius.
         sharp = np.roll(sharp, [size // 2 - _RAMP for size in term.filter.taps.shape], (0, 1))
-        result[term.box.within(blur.window)] += sharp[term.box.within(frame)] * (1 if term.share is None else term.share)
+        result[term.box.within(blur.window)] += sharp[term.box.within(frame)] * (
+            1 if term.share is None else term.share
+        )
     return frame.take(result + level, blur.window, "edge")

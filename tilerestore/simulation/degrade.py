@@ -100,4 +100,6 @@ def degrade_job(image: Image, model: Models, seed: int = 0) -> Job:
     operation = Degrade(layout, models, checked_count("seed", seed, 0, 2**53))
     settings = {"models": [each.settings() for each in models], "seed": operation.seed}
     used = {name: [str(getattr(each, name)) for each in models] for name in ("psf", "sensor", "noise")}
-    return Job(operation, [image.raster], [replace(layout, dtype=np.dtype(np.float32), metadata=metadata)], settings, used)
+    return Job(
+        operation, [image.raster], [replace(layout, dtype=np.dtype(np.float32), metadata=metadata)], settings, used
+    )

@@ -16,13 +16,16 @@ def checked_dtype(dtype: DTypeLike) -> np.dtype:
     raise InputError(f"dtype must be a type such as uint8, uint16 or float32, not {dtype!r}.")
 
 
-def cast(pixels: np.ndarray, layout: Layout) -> tuple[np.ndarray, int]:
-    """Round and clip `pixels` to fit `layout`. Return them, and how many were clipped."""
-    if np.can_cast(pixels.dtype, layout.dtype):
+def cast(pixels: np.ndarray, hole: float | None, layout: Layout) -> tuple[np.ndarray, int]:
+    """Round and clip `pixels` to fit `layout`. Return them, and how many were clipped.
+
+    Pixels that hold `hole`, their own no-data value, get the layout's.
+    """
+    if pixels.dtype == layout.dtype or (hole is None and np.can_cast(pixels.dtype, layout.dtype)):
         return pixels.astype(layout.dtype, copy=False), 0
     low, high = layout.value_range
     nodata = layout.metadata.get("nodata")
-    missing = None if nodata is None else (pixels == nodata) | np.isnan(pixels)
+    missing = None if nodata is None else (pixels == hole) | np.isnan(pixels)
     values = pixels if layout.dtype.kind == "f" or pixels.dtype.kind != "f" else np.rint(pixels)
     if layout.dtype.itemsize >= values.dtype.itemsize and values.dtype.kind == "f":
         values = values.astype(np.float64)
@@ -33,7 +36,7 @@ def cast(pixels: np.ndarray, layout: Layout) -> tuple[np.ndarray, int]:
         clipped = int(np.count_nonzero(outside if missing is None else outside & ~missing))
         values = np.clip(values if layout.dtype.kind == "f" else np.nan_to_num(values), low, high)
     result = values.astype(layout.dtype)
-    if missing is not None and layout.dtype.kind != "f":
+    if nodata is not None and layout.dtype.kind != "f":
         result[result == nodata] = nodata + (1 if nodata < high else -1)  # A real pixel must not turn into a hole.
         result[missing] = nodata
     return result, clipped

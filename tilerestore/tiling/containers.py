@@ -33,13 +33,16 @@ class Image:
 
     def empty(self, layout: Layout) -> np.ndarray:
         """Return an array for a result, in standard order but laid out in memory in the caller's."""
-        pixels = np.empty(layout.transposed(self._order(layout)).shape, layout.dtype)
-        return pixels.transpose([self._order(layout).index(dim) for dim in layout.dims])
+        order = self._order(layout)
+        return np.empty(layout.transposed(order).shape, layout.dtype).transpose(
+            [order.index(dim) for dim in layout.dims]
+        )
 
     def wrap(self, pixels: Any, layout: Layout, regridded: bool) -> ImageLike:
         """Give a result the caller's order of axes, and the caller's labels where they still hold."""
-        order = self._order(layout)
-        pixels = pixels.transpose([layout.dims.index(dim) for dim in order])
+        order = self.dims
+        pixels = pixels.transpose([layout.dims.index(dim) for dim in self._order(layout)])
+        pixels = pixels[0] if pixels.ndim > len(order) else pixels
         if self.original is None:
             return pixels
         if isinstance(self.original, Raster):
@@ -47,14 +50,15 @@ class Image:
         theirs, before = dict(zip(self.dims, self.original.dims)), self.raster.metadata
         changed = {key: value for key, value in layout.metadata.items() if value is not before.get(key)}
         attrs = without(self.original.attrs, *(set(before) - set(layout.metadata))) | changed
-        moved = {theirs[dim] for dim, size in self.raster.layout.sizes.items() if layout.sizes.get(dim) != size or (regridded and dim in "yx")}
+        moved = {theirs[dim] for dim in self.dims if regridded and dim in ("y", "x")}
         coords = {name: coord for name, coord in self.original.coords.items() if not moved & set(coord.dims)}
         result = type(self.original)(pixels, coords, [theirs.get(dim, dim) for dim in order], attrs=attrs)
         result.name = self.original.name
         return result
 
     def _order(self, layout: Layout) -> Dims:
-        return self.dims if set(self.dims) == set(layout.dims) else layout.dims
+        """Return the caller's axes, after the y that a lone line is given."""
+        return (*(dim for dim in layout.dims if dim not in self.dims), *self.dims)
 
 
 def labelled(pixels: Any, layout: Layout) -> Any:
@@ -115,10 +119,13 @@ def _working_order(dims: Dims, spatial: int) -> Dims:
     axes = "zyx"[-spatial:]
     if not set(axes) <= set(dims):
         raise InputError(f"This needs the axes {', '.join(axes)}, but the image has {', '.join(dims)}.")
-    return tuple(sorted(standard_order(dims), key=lambda dim: 2 if dim in axes else dim == "c"))
+    dims = dims if "y" in dims else ("y", *dims)
+    return tuple(sorted(standard_order(dims), key=lambda dim: 2 if dim in (*axes, "y") else dim == "c"))
 
 
-def _axis_names(shape: Sequence[int], labels: Sequence[Any] | None, channel_axis: int | str | None, spatial: int) -> Dims:
+def _axis_names(
+    shape: Sequence[int], labels: Sequence[Any] | None, channel_axis: int | str | None, spatial: int
+) -> Dims:
     lowered = [str(label).lower() for label in labels or [""] * len(shape)]
     names: list[str | None] = [
         "c" if label in _CHANNEL_NAMES else "t" if label == "time" else label if label in ("t", "z", "y", "x") else None
@@ -138,7 +145,9 @@ def _axis_names(shape: Sequence[int], labels: Sequence[Any] | None, channel_axis
             "or label the axes with a DataArray if it is not."
         )
     if len(shape) - names.count("c") < spatial or len(set(named(names))) < len(shape):
-        raise InputError(f"An image needs {spatial} distinct axes besides its channels, but its shape is {tuple(shape)}.")
+        raise InputError(
+            f"An image needs {spatial} distinct axes besides its channels, but its shape is {tuple(shape)}."
+        )
     return named(names)
 
 
@@ -146,7 +155,9 @@ def _metadata(image: Any, dims: Dims) -> Metadata:
     """Return a DataArray's attributes, brought up to date with any slicing since it was opened."""
     metadata = dict(image.attrs)
     opened = {dim: image.coords[dim] for dim in "cyx" if dim in image.coords and _OPENED in image.coords[dim].attrs}
-    if "c" in opened and (kept := np.atleast_1d(opened["c"]).tolist()) != list(range(count := opened["c"].attrs[_OPENED])):
+    if "c" in opened and (kept := np.atleast_1d(opened["c"]).tolist()) != list(
+        range(count := opened["c"].attrs[_OPENED])
+    ):
         if "channel_names" in metadata:
             metadata["channel_names"] = [metadata["channel_names"][channel] for channel in kept]
         if kept != list(range(count - metadata.get("alpha", False))):
@@ -172,6 +183,8 @@ def as_mask(mask: ImageLike, image: Image) -> Raster:
     shape = open_raster(mask).shape if is_file else np.shape(mask)
     for dims in (image.dims, [dim for dim in image.dims if dim != "c"], ("y", "x")):
         if shape == tuple(sizes[dim] for dim in dims):
-            raster = open_raster(mask) if is_file else _raster(mask.data if hasattr(mask, "dims") else mask, tuple(dims), {})
+            raster = (
+                open_raster(mask) if is_file else _raster(mask.data if hasattr(mask, "dims") else mask, tuple(dims), {})
+            )
             return raster.renamed(dims).in_standard_order()
     raise InputError(f"exclude has the shape {shape}, which is neither the image's nor its {sizes['y'], sizes['x']}.")

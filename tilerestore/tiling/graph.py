@@ -54,7 +54,9 @@ class TileGraph:
                 if handed:
                     key = (f"particles-{token}", *index)
                     self.tasks[key], above = Task(key, handed, above), TaskRef(key)
-            self.tasks[self.keys[index]] = Task(self.keys[index], function, TaskRef(f"settings-{token}"), window, fetch, above)
+            self.tasks[self.keys[index]] = Task(
+                self.keys[index], function, TaskRef(f"settings-{token}"), window, fetch, above
+            )
 
     def keep_level(self) -> None:
         """Hold each column of a scan near its neighbour. Dask would finish them one by one, and idle on the last."""
@@ -66,7 +68,9 @@ class TileGraph:
 
     def whole(self) -> Graph:
         """Return these tasks with those that compute their sources."""
-        return {key: task for graph in (*(root.graph for root in self._upstream), self.tasks) for key, task in graph.items()}
+        return {
+            key: task for graph in (*(root.graph for root in self._upstream), self.tasks) for key, task in graph.items()
+        }
 
     def counter(self, progress: Progress | None, stage: str) -> Callable[[Any], None]:
         """Return a callback for finished tasks that reports to `progress`."""

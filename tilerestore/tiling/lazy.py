@@ -46,7 +46,9 @@ def lazy_outputs(job: Job, plan: Plan) -> list[da.Array]:
         DaskRaster(lazy_pixels(source), source.dims, source.metadata) if needs_retiling(job, source) else source
         for source in job.sources
     ]
-    graph = TileGraph(replace(job, sources=sources), plan, _step, (job.operation, dtypes), handed=operator.itemgetter(1))
+    graph = TileGraph(
+        replace(job, sources=sources), plan, _step, (job.operation, dtypes), handed=operator.itemgetter(1)
+    )
     chunks = da.core.normalize_chunks(plan.tile, job.outputs[0].shape)
     upstream = [source.root.array for source in sources if isinstance(source.root, DaskRaster)]
     steps = HighLevelGraph.from_collections(graph.name, graph.tasks, upstream)

@@ -55,7 +55,7 @@ def make_plan(job: Job, options: RunOptions, tile: Shape | None = None) -> Plan:
     """Plan the largest usual tile that keeps every worker busy and fits. A given `tile` is kept."""
     given, budget = options.get("tile"), _budget(options.get("memory"))
     workers = checked_count("workers", CPU_COUNT if options.get("workers") is None else options["workers"], 1)
-    base, limit = PROCESS_BYTES, budget or machine_memory()
+    base, limit = PROCESS_BYTES, float(budget or machine_memory())
     if client := active_client():
         workers, per_thread = cluster_room(client)
         base, limit = 0, per_thread * workers

@@ -85,7 +85,7 @@ def _run_on_cluster(client: Any, graph: Mapping, keys: Sequence, finished: Calla
 
     patience = parse_timedelta(dask.config.get(NO_WORKERS, "10 minutes"))
     futures = client.get(graph, list(keys), sync=False)
-    pending, seen = as_completed(futures), time.monotonic()
+    pending, seen = as_completed(futures, loop=client.loop), time.monotonic()
     try:
         while not pending.is_empty():
             with pending.thread_condition:

@@ -14,6 +14,7 @@ import numpy as np
 
 from tilerestore.errors import RunError
 from tilerestore.io.paths import make_folder, write_whole
+from tilerestore.io.raster import Layout
 from tilerestore.io.zarr import ZarrSink
 from tilerestore.tiling.casting import cast
 from tilerestore.tiling.graph import TileGraph
@@ -39,7 +40,7 @@ class Pass:
     """What every task of a pass shares."""
 
     operation: Operation
-    dtypes: list[np.dtype]
+    outputs: list[Layout]
     sinks: Sequence[ZarrSink]
     receipts: Path
     tile: Shape
@@ -74,10 +75,13 @@ def _seal(shard: bytes) -> list[int]:
 def _step(run: Pass, window: Window, fetchers: Sequence[Callable], above: Outcome | None) -> Outcome:
     if (receipt := run.load(window.start)) and run.is_intact(window, receipt):
         return Outcome(receipt["seals"][:, 0].tolist(), int(receipt["clipped"]), reused=True)
-    outputs = [np.empty(window.shape, dtype) for dtype in run.dtypes]
+    outputs = [np.empty(window.shape, layout.dtype) for layout in run.outputs]
     state = run.state_above(window) if above else None
     state = run.operation.step(window, [fetch() for fetch in fetchers], outputs, state)
-    stored = [cast(pixels, sink.layout) for pixels, sink in zip(outputs, run.sinks)]
+    stored = [
+        cast(pixels, made.metadata.get("nodata"), sink.layout)
+        for pixels, made, sink in zip(outputs, run.outputs, run.sinks)
+    ]
     seals = [_seal(sink.write(window, pixels)) for sink, (pixels, _) in zip(run.sinks, stored)]
     buffer = io.BytesIO()
     saved: dict[str, Any] = {_STATE + name: value for name, value in (state or {}).items()}
@@ -86,12 +90,14 @@ def _step(run: Pass, window: Window, fetchers: Sequence[Callable], above: Outcom
     return Outcome([size for size, _ in seals], stored[0][1], reused=False)
 
 
-def write_shards(job: Job, plan: Plan, sinks: Sequence[ZarrSink], receipts: Path, progress: Progress | None) -> list[Outcome]:
+def write_shards(
+    job: Job, plan: Plan, sinks: Sequence[ZarrSink], receipts: Path, progress: Progress | None
+) -> list[Outcome]:
     """Write every tile that has no intact shard yet."""
     make_folder(receipts)
     for sink in sinks:
         sink.create()
-    run = Pass(job.operation, [output.dtype for output in job.outputs], sinks, receipts, plan.tile)
+    run = Pass(job.operation, job.outputs, sinks, receipts, plan.tile)
     for _ in range(2):  # A shard that was damaged during the run is written again.
         graph = TileGraph(job, plan, _step, run)
         if job.operation.scans:

@@ -67,7 +67,9 @@ class Staging:
 
     def __enter__(self) -> Staging:
         if self._root.exists() and not self._is_ours():
-            raise InputError(f"{self._root} is in the way, and is not an unfinished run. Move it, or choose another name.")
+            raise InputError(
+                f"{self._root} is in the way, and is not an unfinished run. Move it, or choose another name."
+            )
         try:
             make_folder(self._root)
             if self._lock:
@@ -161,5 +163,5 @@ class Staging:
 def _read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None

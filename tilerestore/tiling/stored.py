@@ -96,9 +96,7 @@ def _with_dtype(layout: Layout, options: RunOptions) -> Layout:
     low, high = layout.value_range
     nodata = layout.metadata.get("nodata")
     if layout.dtype.kind != "f" and nodata is not None and not (low <= nodata <= high and float(nodata).is_integer()):
-        if dtype is not None:
-            raise InputError(f"{layout.dtype} cannot hold the no-data value {nodata:g}. Choose another dtype.")
-        layout = replace(layout, metadata=without(layout.metadata, "nodata"))
+        layout = replace(layout, metadata=layout.metadata | {"nodata": float(low)})  # This type cannot hold it.
     return layout
 
 
@@ -107,6 +105,7 @@ def _record(job: Job, layouts: Sequence[Layout]) -> dict[str, Any]:
     inputs = [
         {"path": source.path and str(source.path), "identity": mark, "shape": source.shape, "dtype": source.dtype.name}
         for source, mark in zip(job.sources, sources)
+        if source.path or source is job.sources[0]
     ]
     described = [(out.dims, out.shape, out.dtype.name, to_json(without(out.metadata, RECORD))) for out in layouts]
     record = {
@@ -118,7 +117,7 @@ def _record(job: Job, layouts: Sequence[Layout]) -> dict[str, Any]:
         "inputs": inputs,
         "fingerprint": digest([identity, described]),
     }
-    earlier = job.sources[0].metadata.get(RECORD)
+    earlier = job.sources[0].metadata.get(RECORD) if job.sources else None
     return to_json(record | ({"earlier": earlier} if earlier else {}))
 
 
@@ -151,18 +150,27 @@ def _build(
 
     plan = replace(plan, tile=tuple(main.remembered("tile", plan.tile)))
     sources = [
-        side_pass(copy_job(source, "retile"), main, main.folder / f"input{n}", True) if needs_retiling(job, source) else source
+        side_pass(copy_job(source, "retile"), main, main.folder / f"input{n}", True)
+        if needs_retiling(job, source)
+        else source
         for n, source in enumerate(job.sources)
     ]
     formats = [output_format(staging.destination) for staging in stagings]
-    folders = [staging.product if kind is ZARR else staging.folder / "levels" for staging, kind in zip(stagings, formats)]
-    sinks = [zarr.ZarrSink(folder / "0", layout, plan.tile, kind is not ZARR) for folder, layout, kind in zip(folders, layouts, formats)]
+    folders = [
+        staging.product if kind is ZARR else staging.folder / "levels" for staging, kind in zip(stagings, formats)
+    ]
+    sinks = [
+        zarr.ZarrSink(folder / "0", layout, plan.tile, kind is not ZARR)
+        for folder, layout, kind in zip(folders, layouts, formats)
+    ]
     outcomes = write_shards(replace(job, sources=sources), plan, sinks, main.folder / "done", progress)
     record["clipped"] = sum(outcome.clipped for outcome in outcomes)
     for staging, kind, sink, mark in zip(stagings, formats, sinks, marks):
         levels = [sink.raster()]
         while kind.pyramid_above and max(levels[-1].shape[-2:]) > (_PYRAMID_TOP if levels[1:] else kind.pyramid_above):
-            levels.append(side_pass(halving_job(levels[-1]), staging, sink.location.with_name(str(len(levels))), kind is not ZARR))
+            levels.append(
+                side_pass(halving_job(levels[-1]), staging, sink.location.with_name(str(len(levels))), kind is not ZARR)
+            )
         metadata = sink.layout.metadata | {RECORD: record | {"output": mark}}
         kind.module(writing=True).write(staging.product, levels, metadata, plan.workers)
         staging.seal()
