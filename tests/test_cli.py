@@ -87,4 +87,4 @@ def test_demo(cli, folder):
     status, output, _ = cli("demo")
     assert status == 0
     assert float(output.split(" dB better")[0].split()[-1]) > 3
-    assert (folder / "tilerestore-demo" / "restore.png").stat().st_size > 100_000
+    assert all((folder / "tilerestore-demo" / f"{job}.png").stat().st_size > 100_000 for job in ("restore", "correct"))

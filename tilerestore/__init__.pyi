@@ -1,3 +1,6 @@
+from .correction.chart import make_chart as make_chart
+from .correction.corrector import Corrector as Corrector
+from .correction.fit import fit_corrector as fit_corrector
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .errors import TilerestoreError as TilerestoreError
@@ -15,6 +18,7 @@ from .model.sensors import GammaSensor as GammaSensor
 from .model.sensors import LinearSensor as LinearSensor
 from .model.sensors import SRGBSensor as SRGBSensor
 from .restoration.api import restore as restore
+from .simulation.camera import simulate_capture as simulate_capture
 from .simulation.degrade import degrade as degrade
 from .tiling.options import RunOptions as RunOptions
 from .tiling.plan import Plan as Plan

@@ -233,9 +233,21 @@ def _store_many(typing: Any, array: Any, index: Any, step: Any, vectors: Any) ->
     return types.none(array, index, step, vectors), lower
 
 
+@intrinsic
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        word, address = ir.IntType(32), _addresses(context, builder, signature.args, values, 1)[0]
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), word(0), word(3), word(1)])
+
+    return types.none(array, index), lower
+
+
 Index = tuple[Any, ...]  # Axes left out of an index are 0.
 load: Callable[[np.ndarray, Index], Vector] = _load
 store: Callable[[np.ndarray, Index, Vector], None] = _store
+prefetch: Callable[[np.ndarray, Index], None] = _prefetch  # Any address is safe.
 # Several vectors, `step` floats apart. The count is a constant.
 load_many: Callable[[np.ndarray, Index, int, int], tuple[Vector, ...]] = _load_many
 store_many: Callable[[np.ndarray, Index, int, Sequence[Vector]], None] = _store_many
@@ -249,7 +261,8 @@ def whole_vectors(count: int) -> int:
 def empty(*shape: int) -> np.ndarray:
     """Return a float32 array whose rows start on a cache line, and may be overrun to the end of their last vector."""
     padded = (*shape[:-1], whole_vectors(shape[-1]))
-    floats = np.empty(math.prod(padded) + 4 * LANES, np.float32)  # Loads may also run two vectors past the end.
+    spare = 7 * padded[-1] + 2 * LANES  # Loads may also run seven rows and a vector past the end.
+    floats = np.empty(math.prod(padded) + spare, np.float32)
     first = -floats.__array_interface__["data"][0] // 4 % LANES
     array = floats[first : first + math.prod(padded)].reshape(padded)
     array[..., shape[-1] :] = 0

@@ -9,7 +9,7 @@ from types import FrameType
 
 from cyclopts import App, CycloptsError, Parameter
 
-from tilerestore.cli import demo, inspecting, restoring
+from tilerestore.cli import correcting, demo, inspecting, restoring
 from tilerestore.errors import InputError, TilerestoreError
 from tilerestore.version import __version__
 
@@ -20,7 +20,16 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-COMMANDS: list[Callable] = [demo.demo, restoring.restore, restoring.degrade, inspecting.compare, inspecting.info]
+COMMANDS: list[Callable] = [
+    demo.demo,
+    restoring.restore,
+    correcting.chart,
+    correcting.fit,
+    correcting.correct,
+    inspecting.info,
+    inspecting.compare,
+    restoring.degrade,
+]
 for _order, _command in enumerate(COMMANDS):
     app.command(_command, sort_key=_order)
 

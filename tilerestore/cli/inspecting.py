@@ -13,17 +13,24 @@ def info(source: str, /, *, json: bool = False) -> None:
     Parameters
     ----------
     source
-        An image.
+        An image or a corrector.
     json
         Print as JSON.
     """
     from dask.utils import format_bytes
 
+    from tilerestore.correction.storage import read_header
     from tilerestore.io.formats import input_format, open_raster
     from tilerestore.io.metadata import RECORD, to_json, without
     from tilerestore.io.paths import as_path
 
     path = as_path(source)
+    if path.is_dir() and read_header(path):
+        from tilerestore.correction.corrector import Corrector
+
+        corrector = Corrector.load(path)
+        show({"format": "corrector"} | corrector.facts(), {"format": "corrector"} | corrector.summary(), json)
+        return
     raster, kind = open_raster(path), input_format(path).name
     layout, metadata = raster.layout, raster.metadata
     facts = {

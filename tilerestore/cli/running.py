@@ -97,9 +97,11 @@ class _Lines:
         self._last = time.monotonic()
 
     def __call__(self, stage: str, done: int, total: int) -> None:
-        if time.monotonic() - self._last > _LOG_SECONDS or (done == total and stage not in ("pyramid", "retile")):
+        if time.monotonic() - self._last > _LOG_SECONDS or (
+            done == total and stage not in ("pyramid", "retile", "fit")
+        ):
             self._last = time.monotonic()
-            print(f"{stage}: {done} of {total} tiles", file=sys.stderr)
+            print(f"{stage}: {done} of {total}", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -65,6 +65,7 @@ def make_plan(job: Job, options: RunOptions, tile: Shape | None = None) -> Plan:
         shapes = [_tile_shape(job, checked_count("tile", given, 1))]
     else:
         shapes = [_tile_shape(job, job.operation.usual_tile >> halvings) for halvings in range(4)]
+    shapes = list(dict.fromkeys(shapes))
     for count in range(workers, 0, -1) if not client else [workers]:
         plans = [_plan(job, shape, count, base) for shape in shapes]
         fitting = [plan for plan in plans if plan.memory <= limit]

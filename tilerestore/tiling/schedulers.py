@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +30,7 @@ def active_client() -> Any:
     return owner if isinstance(owner, sys.modules["distributed"].Client) else None
 
 
+@functools.cache
 def machine_memory() -> int:
     """Return the memory that this process may use, which a batch system's control group may limit."""
     limits = [psutil.virtual_memory().total]

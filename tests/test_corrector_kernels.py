@@ -1,0 +1,83 @@
+"""The corrector's SIMD kernels against plain statements of them."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+
+from tilerestore import simd
+from tilerestore.correction.filter_field import FilterField
+from tilerestore.correction.interleaving import copy_planes
+from tilerestore.correction.mesh import Grid, Mesh
+from tilerestore.correction.stages import Colour, monomials
+from tilerestore.correction.warp import footprint, resample
+from tilerestore.window import Window
+
+RANDOM = np.random.default_rng(0)
+WINDOW = Window((8, 5), (77, 90))
+
+
+def blended(mesh, window):
+    """Return (y, x, ...) by SciPy's linear interpolation."""
+    steps = [
+        (np.arange(a, b) - o) / s for a, b, o, s in zip(window.start, window.stop, mesh.grid.origin, mesh.grid.spacing)
+    ]
+    flat = np.moveaxis(mesh.values.reshape(*mesh.grid.counts, -1), -1, 0)
+    planes = [ndimage.map_coordinates(v, np.meshgrid(*steps, indexing="ij"), order=1, mode="nearest") for v in flat]
+    return np.stack(planes, -1).reshape(*window.shape, *mesh.values.shape[2:])
+
+
+def random_mesh(cell, *shape):
+    grid = Grid.of_cells((80, 96), cell)
+    return Mesh(grid, RANDOM.normal(size=(*grid.counts, *shape)).astype(np.float32))
+
+
+def test_mesh():
+    mesh, planes = random_mesh((7, 20), 2), RANDOM.random((2, *WINDOW.shape))
+    expected = np.moveaxis(blended(mesh, WINDOW), -1, 0)
+    assert_allclose(mesh.over(WINDOW), expected, atol=1e-5)
+    scaled = simd.filled(planes)
+    mesh.scale(scaled, WINDOW, np.array([1, 2], np.float32))
+    assert_allclose(scaled, (planes - [[[1]], [[2]]]) * expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("channels", "cell"), [(1, (1, 1)), (3, (9, 21)), (4, (80, 32)), (3, (32, 32))])
+def test_filters_blend_between_cells(channels, cell):
+    field = FilterField(random_mesh(cell, channels, channels * 15 + 1), (3, 5))
+    planes = RANDOM.normal(size=(channels, *WINDOW.grow(1, 2).shape))
+    if cell[0] == 32:  # Tall cells share their taps among eight rows, so only flat colours are exact.
+        planes = planes[:, :1, :1] * np.ones_like(planes)
+    weights = blended(field.mesh, WINDOW)
+    windows = np.moveaxis(sliding_window_view(planes, (3, 5), (1, 2)), 0, 2).reshape(*WINDOW.shape, -1)
+    expected = np.einsum("yxot,yxt->oyx", weights[..., :-1], windows) + np.moveaxis(weights[..., -1], -1, 0)
+    assert_allclose(field.apply(simd.filled(planes), WINDOW), expected, atol=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("channels", "shift", "interleaved"), [(1, 0, False), (3, 0, False), (3, 60, True), (6, 0, True)]
+)
+def test_warp_is_a_cubic_b_spline(channels, shift, interleaved):
+    pixels = RANDOM.random((200, 220, channels), np.float32)
+    pixels = np.moveaxis(pixels, -1, 0) if interleaved else np.moveaxis(pixels, -1, 0).copy()
+    grid = Grid.of_cells((80, 96), (16, 16), rim=1)
+    warp = Mesh(grid, grid.nodes() @ [[0.9, 0.4], [-0.4, 0.9]] + shift + RANDOM.normal(size=(*grid.counts, 2)))
+    held, positions = footprint(warp, WINDOW, (200, 220), 1), np.moveaxis(blended(warp, WINDOW), -1, 0)
+    expected = [ndimage.map_coordinates(plane, positions, prefilter=False, mode="nearest") for plane in pixels]
+    assert_allclose(resample(pixels[:, *held.slices], held, warp, WINDOW, 1), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 5])
+def test_colour_polynomial(channels):
+    planes, low = RANDOM.normal(size=(channels, 5, 37)), np.full(channels, -1.5, np.float32)
+    terms = np.array(monomials(planes, low, -low))
+    colour = Colour(RANDOM.normal(size=(len(terms), channels)).astype(np.float32), low, -low)
+    assert_allclose(
+        colour.apply(simd.filled(planes)), planes + np.tensordot(colour.coefficients.T, terms, 1), atol=1e-5
+    )
+
+
+def test_interleaving():
+    planes, out = RANDOM.random((3, 4, 37), np.float32), np.zeros((4, 40, 3), np.float32)
+    copy_planes(planes, np.moveaxis(out[:, :37], -1, 0))
+    assert_array_equal(out, np.pad(np.moveaxis(planes, 0, -1), ((0, 0), (0, 3), (0, 0))))

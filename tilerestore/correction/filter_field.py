@@ -1,0 +1,192 @@
+"""A linear filter that couples all channels and changes smoothly from place to place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tilerestore import simd
+from tilerestore.correction.mesh import Mesh
+from tilerestore.jit import Floats1, Floats3, Ints1, Ints2, RowStack, helper, kernel
+from tilerestore.model.filters import total
+from tilerestore.simd import LANES, Vector, load, load_many, scratch, store, store_many, unrolled
+from tilerestore.window import Shape, Window
+
+Vectors = Sequence[Vector]
+_OUTPUTS, _ROWS = 3, 8  # Computed together, so that each load of pixels or weights feeds several sums.
+_SHARED_FROM = 32  # In cells at least this tall, eight rows share one filter and differ only in its static colour part.
+
+
+@unrolled
+def _add_tap(totals: Vectors, rows: Vectors, left: Vectors, slope: Vectors, past: Vector) -> tuple[Vector, ...]:
+    weights = [a + b * past for a, b in zip(left, slope)]
+    sums = list(totals)
+    for y, row in enumerate(rows):  # Row by row, so that each is done with at once and the sums stay in registers.
+        for output, weight in enumerate(weights):
+            sums[output * _ROWS + y] += weight * row
+    return tuple(sums)
+
+
+@unrolled
+def _times(a: Vectors, b: Vectors) -> tuple[Vector, ...]:
+    return tuple(x * y for x, y in zip(a, b))
+
+
+@unrolled
+def _every(number: Any) -> tuple[Vector, ...]:
+    return (number,) * (_OUTPUTS * _ROWS)
+
+
+@unrolled
+def _ramp(middle: Any) -> tuple[Vector, ...]:
+    return tuple(row - middle for row in range(_ROWS))
+
+
+@helper
+def _three(weights: np.ndarray, tap: int) -> Any:
+    at = np.uint64(_OUTPUTS * tap)  # Unsigned, so that no index is tested for being negative.
+    return weights[at], weights[at + np.uint64(1)], weights[at + np.uint64(2)]
+
+
+@helper
+def _mix_rows(
+    nodes: np.ndarray, row: int, column: int, upper: float, lower: float, left: np.ndarray, slope: np.ndarray
+) -> None:
+    """Mix a row of nodes with the next, at one column into `left`, and the change to the next column into `slope`."""
+    below, beside = min(row + 1, len(nodes) - 1), min(column + 1, nodes.shape[1] - 1)
+    for at in range(0, len(left), LANES):
+        a = upper * load(nodes, (row, column, at)) + lower * load(nodes, (below, column, at))
+        b = upper * load(nodes, (row, beside, at)) + lower * load(nodes, (below, beside, at))
+        store(left, (at,), a)
+        store(slope, (at,), b - a)
+
+
+@kernel
+def _filter(
+    planes: Floats1,
+    pitch: int,
+    offsets: Ints1,
+    centres: Ints1,
+    weights: Floats3,
+    statics: Floats3,
+    step: int,
+    above: Ints1,
+    down: Floats1,
+    rate: Floats1,
+    spans: Ints2,
+    across: Floats1,
+    out: RowStack,
+) -> None:
+    """Filter each span (start, stop, node) of columns with weights blended from the four nodes around it.
+
+    `weights` is [node row, node column, tap * 3 + output], with the offset as a last tap. They are blended once for
+    each `step` rows, `down` of the way from the node row `above`. That grows by `rate` a row, which is allowed for in
+    `statics`: the filter's action on flat colours, as weights for the pixels at `centres`, and the offset.
+    """
+    length, taps = weights.shape[2], len(offsets)
+    left, slope = scratch(length // LANES).ravel(), scratch(length // LANES).ravel()
+    tilt, tilt_slope = scratch(statics.shape[2] // LANES).ravel(), scratch(statics.shape[2] // LANES).ravel()
+    ramp = _ramp((step - 1) / 2)
+    for group in range(len(above)):
+        y = group * step
+        for span in range(len(spans)):
+            _mix_rows(weights, above[group], spans[span, 2], 1 - down[group], down[group], left, slope)
+            _mix_rows(statics, above[group], spans[span, 2], -rate[group], rate[group], tilt, tilt_slope)
+            for x in range(spans[span, 0], spans[span, 1], LANES):  # The next span writes over what overruns this one.
+                past, first = load(across, (x,)), y * pitch + x
+                totals = _add_tap(_every(0.0), _every(1.0)[:8], _three(left, taps), _three(slope, taps), past)
+                for tap in range(taps):
+                    rows = load_many(planes, (first + offsets[tap],), pitch, _ROWS)
+                    totals = _add_tap(totals, rows, _three(left, tap), _three(slope, tap), past)
+                for c in range(len(centres) + 1):
+                    rows = (
+                        _times(load_many(planes, (first + centres[c],), pitch, _ROWS), ramp)
+                        if c < len(centres)
+                        else ramp
+                    )
+                    totals = _add_tap(totals, rows, _three(tilt, c), _three(tilt_slope, c), past)
+                store_many(out, (0, y, x), out.strides[1] // 4, totals[:8])
+                store_many(out, (1, y, x), out.strides[1] // 4, totals[8:16])
+                store_many(out, (2, y, x), out.strides[1] // 4, totals[16:])
+
+
+@dataclass(frozen=True)
+class FilterField:
+    """At each node of `mesh` and for each output channel: a weight for each input channel and tap, then an offset.
+
+    The weights are a correlation's: the first tap multiplies the pixel above and to the left.
+    """
+
+    mesh: Mesh
+    size: Shape
+
+    @property
+    def channels(self) -> int:
+        return self.mesh.values.shape[-2]
+
+    @property
+    def radius(self) -> Shape:
+        return tuple(side // 2 for side in self.size)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Shape (*cells, output channel, input channel, *size)."""
+        return self.mesh.values[..., :-1].reshape(*self.mesh.values.shape[:-1], self.channels, *self.size)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """Shape (*cells, channel)."""
+        return self.mesh.values[..., -1]
+
+    @property
+    def colour_matrix(self) -> np.ndarray:
+        """What the filter does to flat colours: the paper's static transform, (*cells, output, input)."""
+        return self.weights.sum(tuple(range(-len(self.size), 0)), dtype=float)
+
+    def neutral(self) -> FilterField:
+        """Return the filter that leaves flat colours alone: the paper's equation 8, which is linear in equation 6."""
+        values = np.linalg.pinv(self.colour_matrix) @ self.mesh.values
+        values[..., -1] = 0
+        return FilterField(replace(self.mesh, values=values.astype(np.float32)), self.size)
+
+    def apply(self, planes: np.ndarray, window: Window) -> np.ndarray:
+        """Filter `planes`, which come from `simd.empty` and are (channel, ...) over `window` grown by the radius."""
+        assert planes.shape == (self.channels, *window.grow(*self.radius).shape)
+        if len(self.size) == 2:
+            return _apply_plane(self.mesh, planes, self.size, window)
+        depths = enumerate(range(window.start[0], window.stop[0]))
+        found = [_apply_plane(self.mesh.plane(z), planes[:, k:], self.size, window[1:]) for k, z in depths]
+        return simd.filled(np.stack(found, 1))
+
+
+def _apply_plane(mesh: Mesh, planes: np.ndarray, size: Shape, window: Window) -> np.ndarray:
+    part, channels, (height, width) = mesh.part(window), len(planes), window.shape
+    step = _ROWS if mesh.grid.spacing[0] >= _SHARED_FROM or mesh.grid.counts[0] == 1 else 1
+    above, down = part.locate(0, np.arange(window.start[0], window.stop[0], step) + (step - 1) / 2)
+    rate = (down > 0) / np.float32(mesh.grid.spacing[0])
+    left, across = part.locate(1, np.arange(window.start[1], window.stop[1] + LANES))
+    edges = np.searchsorted(left[:width], np.arange(left[0], left[width - 1] + 2))
+    spans = np.stack([edges[:-1], edges[1:], left[0] + np.arange(len(edges) - 1)], 1)
+    offsets = total(np.ix_(*(np.arange(n) * (stride // 4) for n, stride in zip((channels, *size), planes.strides))))
+    centres = offsets.reshape(channels, -1)[:, offsets[0].size // 2].copy()
+    flat, pitch = np.lib.stride_tricks.as_strided(planes, (1,), (4,)), planes.strides[-2] // 4
+    out = simd.empty(-(-channels // _OUTPUTS) * _OUTPUTS, height + _ROWS, width + LANES)
+    for first in range(0, channels, _OUTPUTS):
+        values = part.values[:, :, first : first + _OUTPUTS]
+        static = np.add.reduceat(values, np.arange(channels + 1) * (offsets.size // channels), axis=3)
+        weights, statics = _by_tap(values), _by_tap(static)
+        _filter(
+            flat, pitch, offsets.ravel(), centres, weights, statics, step, above, down, rate, spans, across, out[first:]
+        )
+    return out[:channels, :height, :width]
+
+
+def _by_tap(values: np.ndarray) -> np.ndarray:
+    """Turn (row, column, output, tap) into the kernel's layout, in whole vectors."""
+    laid = np.zeros((*values.shape[:2], simd.whole_vectors(values.shape[3]), _OUTPUTS), np.float32)
+    for output in range(values.shape[2]):
+        laid[:, :, : values.shape[3], output] = values[:, :, output]
+    return laid.reshape(*values.shape[:2], -1)

@@ -1,0 +1,205 @@
+"""The dense warp: Lucas-Kanade steps pooled over all pairs, from coarse to fine, a tile at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tilerestore.correction.mesh import Grid, Mesh
+from tilerestore.correction.registration.matching import Match, find_match, project
+from tilerestore.correction.registration.thin_plate import Measured, best_stiffness, smooth_field
+from tilerestore.correction.warp import footprint, outside, resample
+from tilerestore.errors import InputError
+from tilerestore.io.raster import Raster
+from tilerestore.model.filters import smooth
+from tilerestore.tiling.binning import Binned, binned, on_threads, overview
+from tilerestore.window import Shape, Window
+
+_MATCHED_SIDE, _COARSEST_SIDE, _HELD_SIDE = 720, 200, 1200
+_CELL, _MOST_CELLS = 8, 100
+_TILE, _HALO = 1024, 24
+_LEAST_AGREEMENT = 0.4
+
+
+class Registration(NamedTuple):
+    """Each reference pixel's position in the capture, and how well that is known."""
+
+    warp: Mesh
+    scale: float
+    """Capture pixels to a reference pixel."""
+    residual: Mesh
+    """What each cell still measures as displaced, in reference pixels; NaN where it has too little detail."""
+
+
+@dataclass
+class _Level:
+    """The pairs with the reference binned by `factor`, and the captures by `capture_factor`."""
+
+    references: Sequence[Raster]
+    captures: Sequence[Raster]
+    factor: int
+    capture_factor: int
+    floors: np.ndarray
+    """For the references and the captures: each channel's black, and a difference that is too small to matter."""
+
+    def __post_init__(self) -> None:
+        self.shape = self.references[0].shape[-2:]
+        self.cell = max(_CELL, math.ceil(max(self.shape) / _MOST_CELLS))
+        whole = [size * self.factor for size in self.shape]
+        self.grid = Grid.of_cells(whole, (self.cell * self.factor,) * 2, rim=1)
+
+    def measure(self, positions: np.ndarray) -> np.ndarray:
+        """Return `_cell_sums` at every node, with the nodes at these positions in the capture."""
+        warp = Mesh(self.grid.binned(self.factor), (positions + 0.5) / self.capture_factor - 0.5)
+        side = max(_TILE // len(self.captures) ** 0.5 // self.cell, 1) * self.cell
+        tiles = list(Window.whole(self.shape).cells((int(side),) * 2))
+        sums = np.zeros((*self.grid.counts, 6 + 3 * len(self.captures)))
+        for (_, tile), found in zip(
+            tiles, on_threads(lambda item: self._cell_sums(warp, item[1].clip(self.shape)), tiles)
+        ):
+            sums[Window.whole(found.shape[:2]).shift([a // self.cell + 1 for a in tile.start]).slices] = found
+        return sums
+
+    def _cell_sums(self, warp: Mesh, tile: Window) -> np.ndarray:
+        """Return each cell's means of yy, yx, xx, ye, xe and ee, then each pair's rc, rr and cc.
+
+        r and c are the reference's and capture's features, e is their difference, and y and x are their slopes.
+        """
+        window, frame = tile.grow(_HALO, _HALO).clip(self.shape), self.captures[0].shape[-2:]
+        held, channels = footprint(warp, window, frame, 1), Window.whole(self.captures[0].shape[:1])
+        seen = np.array([resample(each.read(channels + held), held, warp, window, 1) for each in self.captures])
+        shown = np.array([each.read(channels + window) for each in self.references], np.float32)
+        valid = np.isfinite(seen).all((0, 1)) & np.isfinite(shown).all((0, 1))
+        if (uncovered := outside(warp, window, frame)) is not None:
+            valid &= ~uncovered
+        valid[:2], valid[-2:], valid[:, :2], valid[:, -2:] = False, False, False, False
+        sums = np.zeros((6 + 3 * len(seen), *window.shape), np.float32)
+        for c in range(seen.shape[1]):
+            features = [
+                _features(images[:, c], valid, *floors[:, c]) for images, floors in zip((shown, seen), self.floors)
+            ]
+            for pair, (ours, theirs) in enumerate(zip(*features)):
+                (y, x), error = np.gradient((ours + theirs) / 2), ours - theirs
+                for total, (a, b) in zip(sums, ((y, y), (y, x), (x, x), (y, error), (x, error), (error, error))):
+                    total += a * b
+                for total, (a, b) in zip(sums[6 + 3 * pair :], ((ours, theirs), (ours, ours), (theirs, theirs))):
+                    total += a * b
+        cells = Window(
+            tile.start, tuple(a + -(-size // self.cell) * self.cell for a, size in zip(tile.start, tile.shape))
+        )
+        return np.moveaxis(binned(cells.take(sums * valid, window, "constant"), self.cell), 0, -1)
+
+
+def _features(images: np.ndarray, valid: np.ndarray, black: float, slight: float) -> list[np.ndarray]:
+    """Return pictures that look the same whatever the device did to tone, shading and colour."""
+    values = np.where(valid, images, black)
+    if len(images) > 2:  # A patterned surface multiplies every capture alike, so it cancels between their logs.
+        values = np.log(np.maximum(values - black, 0) + 3 * slight)
+        values, slight = values - values.mean(0), 0.03
+    weight = valid.astype(np.float32)
+    near, far = (1 / np.maximum(smooth(weight, sigma), 1e-3) for sigma in (1.0, 5.0))
+    features = []
+    for image in values * weight:
+        detail = smooth(image, 1.0) * near - smooth(image, 5.0) * far
+        features.append(detail / np.sqrt(smooth(np.square(detail) * weight, 5.0) * far + np.float32(slight) ** 2))
+    return features
+
+
+def _floors(images: Sequence[np.ndarray]) -> np.ndarray:
+    low, high = np.nanquantile(
+        np.concatenate([image[:, ::2, ::2].reshape(len(image), -1) for image in images], 1), [0.001, 0.999], axis=1
+    )
+    return np.array([low, 0.01 * np.maximum(high - low, 1e-30)], np.float32)
+
+
+def _measured(sums: np.ndarray, field: np.ndarray, factor: int) -> Measured:
+    """Weight each cell by how well its pictures agree, and scale the whole to a mean sureness of 1."""
+    detail = sums[..., 0] + sums[..., 2]
+    weight = 1 / (sums[..., 5] + np.average(sums[..., 5], weights=detail + 1e-30) + 1e-12)
+    weight /= max(np.mean(weight * detail) / 2, 1e-30)
+    sureness = sums[..., [[0, 1], [1, 2]]] * weight[..., None, None]
+    return Measured(sureness, np.einsum("yxij,yxj->yxi", sureness, field) + factor * sums[..., 3:5] * weight[..., None])
+
+
+def _first_field(match: Match, shape: Shape) -> Mesh:
+    """Bend the homography to the matched features, trusting less those that stay far from it."""
+    grid = Grid.of_cells(shape, (math.ceil(max(shape) / 20),) * 2, rim=1)
+    shifts = project(np.linalg.inv(match.homography), match.capture) - match.reference
+    nodes = tuple(np.rint((match.reference - grid.origin) / grid.spacing).astype(int).T)
+    field = np.zeros((*grid.counts, 2))
+    for tolerance in max(shape) * np.array([0.02, 0.01, 0.005, 0.003]):
+        weight = 1 / (1 + np.sum(np.square(shifts - Mesh(grid, field).at(match.reference)), 1) / tolerance**2) ** 2
+        measured = Measured(np.zeros((*grid.counts, 2, 2)), np.zeros((*grid.counts, 2)))
+        np.add.at(measured.sureness, nodes, weight[:, None, None] * np.eye(2))
+        np.add.at(measured.pull, nodes, weight[:, None] * shifts)
+        field = smooth_field(measured, 3.0)
+    return Mesh(grid, field)
+
+
+def _halvings(side: int, most: int) -> int:
+    return 2 ** max(math.ceil(math.log2(side / most)), 0)
+
+
+def register(references: Sequence[Raster], captures: Sequence[Raster]) -> Registration:
+    """Register pairs of (channel, y, x) images that share one geometry. Only overviews are ever in memory."""
+    shape, rasters = references[0].shape[-2:], (references, captures)
+    held = [_halvings(max(images[0].shape[-2:]), _HELD_SIDE) for images in rasters]
+    overviews = [[overview(image, factor) for image in images] for images, factor in zip(rasters, held)]
+    extra = [_halvings(max(images[0].shape[-2:]), _MATCHED_SIDE) for images in overviews]
+    found = find_match(
+        *([binned(image.pixels, factor) for image in images] for images, factor in zip(overviews, extra))
+    )
+    enlarge = [np.array([[k, 0, (k - 1) / 2], [0, k, (k - 1) / 2], [0, 0, 1]]) for k in np.multiply(held, extra)]
+    homography = enlarge[1] @ found.homography @ np.linalg.inv(enlarge[0])
+    match = Match(homography, project(enlarge[0], found.reference), project(enlarge[1], found.capture))
+    corner = project(homography, match.reference.mean(0) + np.array([[0, 0], [1, 0], [0, 1]]))
+    scale = math.sqrt(abs(np.linalg.det(corner[1:] - corner[0])))
+    floors = np.array([_floors([image.pixels for image in images]) for images in overviews])
+
+    def at(side: int, factor: int) -> list[Raster]:
+        if factor < held[side]:
+            return [Binned(image, factor) for image in rasters[side]]
+        return [overview(image, factor // held[side]) for image in overviews[side]]
+
+    field, factor = _first_field(match, shape), _halvings(max(shape), _COARSEST_SIDE)
+    finest = 2 ** max(int(-math.log2(scale)), 0)  # Finer than the capture's own pixels, there is nothing to match.
+    while True:
+        factor = max(factor, finest)
+        capture_factor = 2 ** max(int(math.log2(factor * scale * 1.2)), 0)
+        level = _Level(at(0, factor), at(1, capture_factor), factor, capture_factor, floors)
+        nodes, in_memory = level.grid.nodes(), factor >= held[0]
+        values, stiffness = field.at(nodes, extend=True), 3.0
+        for turn in range(4 if in_memory else 2):
+            sums = level.measure(project(homography, nodes + values))
+            measured = _measured(sums, values, factor)
+            stiffness = best_stiffness(measured) if turn == 1 else stiffness
+            values = smooth_field(measured, stiffness)
+        field = Mesh(level.grid, values)
+        if factor == finest:
+            break
+        factor //= 2 if factor > held[0] else 4
+    _check_agreement(sums)
+    return Registration(
+        Mesh(level.grid, project(homography, nodes + values)), scale, Mesh(level.grid, _residual(measured, values))
+    )
+
+
+def _check_agreement(sums: np.ndarray) -> None:
+    shared, ours, theirs = sums[..., 6:].sum((0, 1)).reshape(-1, 3).T
+    agreement = shared / np.sqrt(np.maximum(ours * theirs, 1e-30))
+    for pair in np.flatnonzero((agreement < _LEAST_AGREEMENT) & (ours >= 0.3 * ours.max())):
+        which = f"Pair {pair + 1}" if len(ours) > 1 else "The capture"
+        raise InputError(
+            f"{which} could not be registered: its detail and the reference's correlate by only {agreement[pair]:.2f}. "
+            "Each capture must show its reference, and nothing may move between captures."
+        )
+
+
+def _residual(measured: Measured, field: np.ndarray) -> np.ndarray:
+    left = measured.pull - np.einsum("yxij,yxj->yxi", measured.sureness, field)
+    distance = np.linalg.norm(np.linalg.solve(measured.sureness + 0.05 * np.eye(2), left[..., None])[..., 0], axis=-1)
+    return np.where(np.trace(measured.sureness, axis1=2, axis2=3) > 0.5, distance, np.nan)[..., None].astype(np.float32)

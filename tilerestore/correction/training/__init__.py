@@ -1,0 +1,1 @@
+"""Fits each step of the chain from pairs of reference and capture."""
