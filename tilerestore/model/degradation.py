@@ -41,7 +41,7 @@ class Degradation(Described):
     Degradation
       psf         GaussianPSF(sigma=1.2)
       sensor      LinearSensor()
-      noise       GaussianNoise(std=2.0)
+      noise       GaussianNoise(std=2)
       saturation  auto
     """
 
@@ -70,10 +70,7 @@ class Degradation(Described):
 
     def settings(self) -> dict[str, str]:
         """Describe the model for a record, so that any change to it changes the text."""
-        arrays = [
-            value for part in (self.psf, self.sensor) for value in vars(part).values() if isinstance(value, np.ndarray)
-        ]
-        return self.facts() | {"digest": hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]}
+        return self.facts() | {"digest": hashlib.sha256(_content(self).encode()).hexdigest()[:16]}
 
     def replace(self, **changes: Any) -> Degradation:
         """Return a copy with some arguments changed."""
@@ -93,6 +90,15 @@ def per_channel(model: Models, channels: int, colours: int) -> list[Degradation]
     if len(models) not in (colours, channels):
         raise InputError(f"There are {len(models)} models for {colours} channels. Give one, or one for each channel.")
     return models[:colours]  # type: ignore[return-value]
+
+
+def _content(value: object) -> str:
+    """Spell out every public number of a model, which its short display rounds or leaves out."""
+    if isinstance(value, np.ndarray):
+        return f"{value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
+    if not hasattr(value, "__dict__"):
+        return repr(value)
+    return str({name: _content(part) for name, part in vars(value).items() if name != "filters" and name[0] != "_"})
 
 
 def _is_auto(value: object) -> bool:

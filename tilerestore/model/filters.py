@@ -112,6 +112,15 @@ def total(arrays: Iterable[np.ndarray]) -> np.ndarray:
     return functools.reduce(np.add, arrays)
 
 
+def look_up(table: np.ndarray, values: np.ndarray, span: tuple[float, float]) -> np.ndarray:
+    """Interpolate a table whose entries lie evenly over `span`, many times faster than `numpy.interp` searches."""
+    last = len(table) - 1
+    steps = np.clip((values - span[0]) * (last / (span[1] - span[0])), 0, last)
+    table, whole = table.astype(steps.dtype), np.fmin(np.floor(steps), last - 1)
+    index = whole.astype(np.intp)
+    return table.take(index) + (steps - whole) * np.diff(table).take(index)
+
+
 def halved(image: np.ndarray) -> np.ndarray:
     """Return the means of 2 x 2 pixels, repeating an odd last row or column."""
     if image.shape[0] % 2 or image.shape[1] % 2:

@@ -48,12 +48,16 @@ class Noise:
         spread = np.sqrt(self.law.variance(clean), dtype=np.float32)
         return clean + spread * random.standard_normal(clean.shape, np.float32)
 
+    def __repr__(self) -> str:
+        numbers = [f"{name}={value:.4g}" for name, value in vars(self).items() if isinstance(value, float)]
+        return f"{type(self).__name__}({', '.join(numbers)})"
+
     def _check(self, *names: str) -> None:
         for name in names:
             object.__setattr__(self, name, checked_number(f"The noise's {name}", getattr(self, name), least=0))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class GaussianNoise(Noise):
     """White Gaussian noise: what a plain number becomes."""
 
@@ -63,7 +67,7 @@ class GaussianNoise(Noise):
         self._check("std")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class PoissonGaussianNoise(Noise):
     """Counted photons, each worth `gain` recorded units, plus Gaussian read noise of `std`."""
 
@@ -83,7 +87,7 @@ class PoissonGaussianNoise(Noise):
         return clean + self.gain * (random.poisson(counts) - counts) + random.normal(0, self.std, clean.shape)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class MultiplicativeNoise(Noise):
     """Gaussian noise whose standard deviation is `fraction` of the recorded value, plus additive noise of `std`."""
 
@@ -98,7 +102,7 @@ class MultiplicativeNoise(Noise):
         return Law(self.std**2, relative=self.fraction**2)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class HeavyTailedNoise(Noise):
     """Gaussian noise of `std`, with dust or hot pixels at a share `outliers` of the pixels.
 

@@ -133,6 +133,7 @@ def restore_job(
         "sensor": [str(channel.sensor) for channel in channels],
         "noise": [str(channel.noise) for channel in channels],
         "saturation": [channel.saturation for channel in channels],
+        "sky": [channel.has_sky for channel in channels],
         "spectrum": [vars(channel.spectrum) for channel in channels],
     } | ({"scan": str(operation.reach)} if method == "particle" else {})
     same_units = domain == "input" or all(isinstance(each.sensor, LinearSensor) for each in models)

@@ -20,7 +20,7 @@ from tilerestore.window import Window
 OVERLAP = 6  # Columns on each side of a lane that are scanned and thrown away.
 WIDEST = 8  # Beyond this radius, the PSF falls on the inverted recording rather than on particles.
 _STAND_IN, _BLURRED, _RECORDED, _KIND = range(4)
-_IGNORED, _VALUE, _BOUND = range(3)
+_IGNORED, _VALUE, _BOUND, _SUSPECT = range(4)
 # The sensor's table has 256 steps an octave from 2**-30 to 2**34, indexed by a float's own bits.
 _STEP_BITS, _LOWEST, _ENTRIES = 15, (127 - 30) << 23, 64 * 256
 
@@ -50,7 +50,7 @@ def _log_likelihood(recorded: float, clean: float, kind: float, law: np.ndarray)
     if gain > 0:  # Read noise is folded in as extra counts, which keeps both the mean and the variance.
         return max(recorded / gain + floor / gain**2, 0) * math.log(variance / gain**2) - variance / gain**2
     gaussian = -0.5 * (miss * miss / variance + (math.log(variance) if relative > 0 else 0))
-    if outliers > 0:
+    if kind == _SUSPECT:
         wild = outliers / (math.pi * spread * (1 + (miss / spread) ** 2))
         return math.log((1 - outliers) * math.exp(gaussian) / math.sqrt(2 * math.pi * variance) + wild)
     return gaussian
@@ -148,6 +148,15 @@ def _first_reaching(rising: np.ndarray, level: float) -> int:
     return low
 
 
+def _kinds(observation: Observation) -> np.ndarray:
+    kinds, noise = np.full(observation.frame.shape, _VALUE), observation.channel.noise
+    if noise.law.outliers:
+        kinds[observation.suspect] = _SUSPECT
+    if observation.saturated is not None:
+        kinds[observation.saturated] = _BOUND
+    return kinds * observation.usable
+
+
 def scan(
     observation: Observation, block: Window, particles: int, key: int, rings: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -158,11 +167,8 @@ def scan(
     channel, frame, blur = observation.channel, observation.frame, observation.blur
     stand_in, prior, law = observation.inverted(), channel.prior, channel.noise.law
     scale = float(np.max(channel.spread(channel.sensor.record(np.array([channel.spectrum.mean])))))
-    kinds = observation.usable * (
-        _VALUE if observation.saturated is None else np.where(observation.saturated, _BOUND, _VALUE)
-    )
     blurred = frame.take(blur.forward(stand_in), blur.window, "edge")
-    planes = np.array([stand_in, blurred, observation.recorded / np.float32(scale), kinds], np.float32)
+    planes = np.array([stand_in, blurred, observation.recorded / np.float32(scale), _kinds(observation)], np.float32)
     constant = (1 - sum(prior.coefficients)) * prior.mean
     model = np.array(
         [*prior.coefficients, constant / channel.unit, math.sqrt(prior.variance) / channel.unit], np.float32

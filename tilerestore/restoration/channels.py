@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilerestore.estimation.noise import measure_noise
+from tilerestore.estimation.sky import has_sky
 from tilerestore.estimation.spectrum import fit_spectrum, transfer_power
 from tilerestore.io.raster import Layout
 from tilerestore.model.degradation import Degradation
@@ -73,8 +74,9 @@ def _channel(
     prior = prior or ARPrior.from_spectrum(spectrum.power(_GRID), spectrum.mean)
     unit = _power_of_two(math.hypot(_size(exposure), math.sqrt(noise_power)))
     calm = model.sensor.expose(clean) / unit
+    sky = has_sky(model.sensor.expose(windows), math.sqrt(noise_power))
     detail = np.stack([window - smooth(window, 3.0) for window in calm]).ravel() * unit
-    return Channel(model.psf, model.sensor, noise, saturation, least, unit, spectrum, noise_power, prior, usual), detail
+    return Channel(model.psf, model.sensor, noise, saturation, least, unit, spectrum, sky, noise_power, prior, usual), detail
 
 
 def _without_faults(windows: np.ndarray, noise: Noise) -> np.ndarray:

@@ -77,7 +77,7 @@ def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.n
         for c, (observation, step, scene) in enumerate(zip(observations, steps, scenes)):
             blurred, freedom = observation.blur.forward(scene), variance[observation.inner]
             if turn % 3 == 0 or not observation.is_plain:
-                evidence[c] = observation.evidence(blurred, freedom)
+                evidence[c] = observation.evidence(blurred)
             move = step.move(blurred, *evidence[c], freedom, _FREEDOM * 2.9 ** (0.5 - progress), _MOST_STEPS, _WARMTH)
             move *= _RELAXATION
             move += scene

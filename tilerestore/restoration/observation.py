@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilerestore import simd
+from tilerestore.estimation.sky import sky_level
 from tilerestore.estimation.spectrum import Spectrum
 from tilerestore.model.blur import Blur
 from tilerestore.model.filters import fill_holes, smooth
@@ -20,6 +21,8 @@ from tilerestore.model.sensors import LinearSensor, Sensor
 from tilerestore.window import Shape, Window
 
 _TRUSTED = 3.0  # The curve is made straight within this many standard deviations of each recorded value.
+_SPIKE = 50  # How many times the range of its 24 neighbours a pixel must stand out by to be a fault.
+_RING = np.delete(np.indices((5, 5)).reshape(2, -1), 12, axis=1)
 LARGEST = 1e9  # Exposures this many times a scan's contrast are faults, and their squares would overflow.
 
 
@@ -36,6 +39,8 @@ class Channel:
     unit: float
     """The scan's contrast. Solvers count exposure in this unit, so that no constant depends on the scan's own."""
     spectrum: Spectrum
+    has_sky: bool
+    """Whether the picture is lights on an even ground, which nothing is darker than."""
     noise_power: float
     """The noise's mean variance, as exposure."""
     prior: ARPrior
@@ -58,6 +63,22 @@ class Evidence(NamedTuple):
     """One over the noise's variance, and 0 where a pixel says nothing."""
 
 
+def _spikes(pixels: np.ndarray, channel: Channel) -> np.ndarray:
+    """Mark lone pixels so far from all around them that no blurred light could have made them.
+
+    Believed, they would ring across the whole block.
+    """
+    spikes = np.zeros(pixels.shape, bool)
+    least = _SPIKE * 3 * max(channel.noise.std, channel.least_noise)
+    if min(pixels.shape) < 3 or not np.fmax.reduce(pixels, None) - np.fmin.reduce(pixels, None) > least:
+        return spikes
+    with np.errstate(invalid="ignore"):
+        y, x = np.nonzero(np.abs(2 * pixels[1:-1, 1:-1] - pixels[1:-1, :-2] - pixels[1:-1, 2:]) > 2 * least)
+        ring = np.pad(pixels, 1, "reflect")[y[:, None] + _RING[0], x[:, None] + _RING[1]]
+        spikes[y + 1, x + 1] = np.abs(pixels[y + 1, x + 1] - ring.mean(1)) > _SPIKE * np.ptp(ring, axis=1)
+    return spikes
+
+
 class Observation:
     """Holds arrays over `frame`, the part of the scene that is solved for, and over `blur.window`, inside it."""
 
@@ -73,6 +94,8 @@ class Observation:
             if not np.all(np.abs(extremes) < LARGEST * channel.unit) or not np.isfinite(pixels).all():
                 usable = np.isfinite(pixels) & (np.abs(channel.sensor.expose(pixels)) < LARGEST * channel.unit)
         usable &= ~excluded
+        if channel.psf.kernels.max() < 0.5:
+            usable &= ~_spikes(pixels if usable.all() else np.where(usable, pixels, np.nan), channel)
         if not usable.all():
             usual = channel.sensor.record(np.array(channel.spectrum.mean))
             pixels = fill_holes(pixels, usable, float(usual))
@@ -98,6 +121,14 @@ class Observation:
         return ndimage.median_filter(self.recorded, 3)
 
     @functools.cached_property
+    def suspect(self) -> np.ndarray:
+        """The pixels that may be outliers: those that differ from their neighbours' median.
+
+        If any pixel could be one, every edge that an estimate has not yet caught up with would be thrown away.
+        """
+        return np.abs(self.recorded - self.calm) > _TRUSTED * self.channel.noise.std
+
+    @functools.cached_property
     def _start(self) -> tuple[np.ndarray, np.ndarray]:
         clean = smooth(self.calm, 1.0)
         spread = self.channel.spread(clean)
@@ -118,22 +149,25 @@ class Observation:
     def inverted(self) -> np.ndarray:
         return self.channel.sensor.expose(self.calm) / np.float32(self.channel.unit)
 
-    def darkest(self, window: Window) -> np.ndarray | np.float32:
+    def darkest(self, window: Window) -> np.ndarray:
         """Return the least exposure that each pixel may be restored to.
 
         A curve is steep near zero, so it would turn a slight undershoot into a black speck. An exposure that the
         noise cannot tell from zero is, on average, about as large as the noise.
         """
-        if isinstance(self.channel.sensor, LinearSensor):
-            return np.float32(-np.inf)
         return self._darkest[window.within(self.frame)]
 
     @functools.cached_property
     def _darkest(self) -> np.ndarray:
-        return np.minimum(1.6 * np.sqrt(self.noise_variance), 0.1 * np.maximum(self.start, 0))
+        noise = np.sqrt(self.noise_variance)
+        if isinstance(self.channel.sensor, LinearSensor):  # Its values may be negative, as after a dark frame.
+            floor = np.minimum(2 * (self.start.min() - noise), 0)
+        else:
+            floor = np.minimum(1.6 * noise, 0.1 * np.maximum(self.start, 0))
+        return np.maximum(floor, sky_level(self.start)) if self.channel.has_sky else floor
 
-    def evidence(self, blurred: np.ndarray, doubt: np.ndarray | float = 0.0) -> Evidence:
-        """Make the sensor linear about `blurred`, an estimate whose own variance is `doubt`."""
+    def evidence(self, blurred: np.ndarray) -> Evidence:
+        """Make the sensor linear about `blurred`, an estimate of the blurred exposure."""
         channel, recorded = self.channel, self.recorded[self.inner]
         clean = channel.sensor.record(blurred * np.float32(channel.unit))
         spread = channel.spread(clean)
@@ -144,6 +178,6 @@ class Observation:
         precision = self.usable[self.inner] / variance
         if self.saturated is not None:
             precision *= ~self.saturated[self.inner] | (clean < recorded)  # A bound says nothing once it is met.
-        if channel.noise.law.outliers:
-            precision *= channel.noise.law.inlier_share(recorded - clean, spread**2 * (1 + doubt / variance))
+        if channel.noise.law.outliers:  # The estimate has an error of its own, taken to be as large as the noise.
+            precision *= ~self.suspect[self.inner] | (channel.noise.law.inlier_share(recorded - clean, 2 * spread**2) > 0.5)
         return Evidence(simd.filled(target), simd.filled(precision))

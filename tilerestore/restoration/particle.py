@@ -75,17 +75,22 @@ def predict(observations: Sequence[Observation], colours: np.ndarray, guides: Se
     The look-alikes are read from a sharper, noisier fit to the data, which still has what the guide smoothed away.
     """
     noise = sum(each.noise_variance for each in observations) / np.float32(len(observations))
-    sharper = [_refit(each, guide, 5.5, each.noise_variance) for each, guide in zip(observations, guides)]
+    # Where the guide is far smoother than the noise, there is nothing finer to find.
+    freedoms = [1 / (1 / each.noise_variance + 0.03 / (_contrast(guide) + 1e-30)) for each, guide in zip(observations, guides)]
+    sharper = [_refit(each, guide, 9.6, freedom) for each, guide, freedom in zip(observations, guides, freedoms)]
     predicted = []
     for guide, values in zip(mixed(colours, guides), mixed(colours, sharper)):
-        tolerance = 0.56 * noise + 0.35 * _contrast(guide)
-        predicted.append((guide + lookalike_mean(guide, values, tolerance, _SEARCH, own=0.45)) / 2)
+        contrast = _contrast(guide)
+        pull = lookalike_mean(guide, values, 0.46 * noise + 0.33 * contrast, _SEARCH, own=0.45) - guide
+        # The guide cannot be far wrong where the data are good, so a pull that is large for the noise is distrusted.
+        doubt = 6.7 * noise * breadth(observations) ** 3.5 * (1 + contrast / noise) ** 0.36
+        predicted.append(guide + pull * (0.63 * doubt / (doubt + smooth(np.square(pull), 2.0))))
     return mixed(colours.T, predicted)
 
 
 def _refit(observation: Observation, scene: np.ndarray, scale: float, freedom: np.ndarray) -> np.ndarray:
     blurred, freedom = observation.blur.forward(scene), simd.filled(freedom[observation.inner])
-    evidence = observation.evidence(blurred, observation.noise_variance[observation.inner])
+    evidence = observation.evidence(blurred)
     return scene + DataStep(observation.blur).move(blurred, *evidence, freedom, scale, _REFIT_STEPS)
 
 
@@ -113,7 +118,7 @@ def scan(
     pulls, precisions = [], []
     for each, scene in zip(observations, predicted):
         blurred = each.blur.forward(scene)
-        target, precision = each.evidence(blurred, each.noise_variance[each.inner])
+        target, precision = each.evidence(blurred)
         pulls.append(frame.take((target - blurred) * precision, each.blur.window, "constant"))
         precisions.append(frame.take(precision, each.blur.window, "constant"))
     # The scan runs 2 * radius rows ahead of the row that it finishes.
@@ -160,7 +165,7 @@ def _local_model(picture: np.ndarray, noise: np.ndarray, observations: Sequence[
     model[:4] *= 0.95 / np.maximum(np.abs(model[:4]).sum(0), 1.5)
     # The guide misses more where the picture is busy, and where the blur is wide.
     wide = breadth(observations)
-    model[4] = np.sqrt(0.44 * wide**1.5 * np.sqrt(model[4]) * np.sqrt(noise) + 0.09 * wide * noise)
+    model[4] = np.sqrt(0.31 * wide**2.3 * np.sqrt(model[4]) * np.sqrt(noise) + 0.16 * wide * np.minimum(noise, 300 * model[4]))
     return model
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilerestore.restoration.observation import Observation
 
+_LEAST_RATIO = 1e-4  # So that a noise level that is far too low amplifies nothing more than 50 times.
 _RAMP = 24  # The frame fades to its mean over this many pixels, so that the FFT wraps round without an edge.
 
 
@@ -22,6 +23,7 @@ def solve(observation: Observation) -> np.ndarray:
     shape = tuple(fft.next_fast_len(size, real=True) for size in padded.shape)
     spectrum = fft.rfft2(padded, shape)
     ratio = (channel.noise_power / channel.prior.spectrum(shape)[:, : spectrum.shape[1]]).astype(np.float32)
+    ratio = np.maximum(ratio, np.float32(_LEAST_RATIO))
     result = np.zeros(blur.window.shape, np.float32)
     for term in blur.terms:
         transfer = fft.rfft2(term.filter.taps.astype(np.float32), shape)
