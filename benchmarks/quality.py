@@ -37,7 +37,10 @@ def psnr(truth, result):
 
 def tuned_peer(truth, inverted, sigma):
     """Return the best PSNR of scikit-image's Wiener and Richardson-Lucy, chosen with the truth in hand."""
-    psf, padded = ndimage.gaussian_filter(np.pad([[1.0]], int(4 * sigma + 0.5)), sigma), np.pad(inverted, 32, "symmetric")
+    psf, padded = (
+        ndimage.gaussian_filter(np.pad([[1.0]], int(4 * sigma + 0.5)), sigma),
+        np.pad(inverted, 32, "symmetric"),
+    )
     results = [restoration.wiener(padded, psf, balance, clip=False) for balance in np.logspace(-5, 2, 15)]
     results += [restoration.richardson_lucy(padded, psf, steps, clip=False) for steps in (1, 3, 10, 30)]
     return max(psnr(truth, result[32:-32, 32:-32]) for result in results)
@@ -62,10 +65,12 @@ def main():
     found["all"] = np.concatenate(list(found.values()))
     for name, rows in found.items():
         (peer, guide, ours, held), low, high = rows.mean(0), rows.min(0), rows.max(0)
-        print(f"| {name} | {peer:.2f} | {guide:.2f} | {ours:.2f} | {low[2]:.2f} | {held:.0%} | {low[3]:.0%} to {high[3]:.0%} |")
+        cells = [f"{gain:.2f}" for gain in (peer, guide, ours, low[2])] + [f"{held:.0%}", f"{low[3]:.0%} to {high[3]:.0%}"]
+        print(f"| {name} | {' | '.join(cells)} |")
     peer, _, ours, held = found["all"].T
-    print(f"\nOf {len(held)} cases, the default beats the peer in {np.sum(ours > peer)} (worst: {np.min(ours - peer):+.2f} dB),")
-    print(f"and its interval holds 80% to 97% in {np.sum((held >= 0.8) & (held <= 0.97))}.")
+    print(f"\nOf {len(held)} cases, the default beats the peer in {np.sum(ours > peer)}.")
+    print(f"At worst it is {np.min(ours - peer):+.2f} dB against it.")
+    print(f"Its interval holds 80% to 97% in {np.sum((held >= 0.8) & (held <= 0.97))}.")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def test_the_matching_noise_model_beats_the_gaussian(method, noise):
     truth = data.cell()[300:428, 380:508].astype(float)
     model = tr.Degradation(tr.GaussianPSF(0.8), noise=noise)
     scan = tr.degrade(truth, model)
-    levels = {rms(scan, tr.degrade(truth, model.replace(noise=0))), max(noise.std, 3)}
+    levels = {rms(scan, tr.degrade(truth, model.replace(noise=0)))} | ({noise.std} if noise.law.outliers else set())
     options = {"prior": tr.ARPrior.fit(truth), "particles": 100} if method == "bootstrap" else {}
     matched = tr.restore(scan, model, method=method, **options)
     for level in levels:
@@ -89,7 +89,9 @@ def test_a_bad_pixel_affects_only_its_neighbourhood(bad):
 def test_excluded_pixels_are_never_read(method):
     scan, exclude = tr.degrade(photograph(64, 64), MODEL), np.zeros((64, 64), bool)
     exclude[:, 30:33] = True
-    first, second = (tr.restore(np.where(exclude, value, scan), MODEL, exclude=exclude, method=method) for value in (0, 1e4))
+    first, second = (
+        tr.restore(np.where(exclude, value, scan), MODEL, exclude=exclude, method=method) for value in (0, 1e4)
+    )
     assert_array_equal(first, second)
     assert rms(first[exclude], photograph(64, 64)[exclude]) < 30
 
@@ -130,7 +132,11 @@ def test_wide_psfs_are_stable_and_the_record_says_what_was_done(side, tmp_path):
 
 def test_each_channel_has_its_own_model():
     truth = data.astronaut()[30:160, 160:290].clip(8).astype(float)
-    models = [MODEL, tr.Degradation(shake(9), sensor=FILM, noise=0.4), tr.Degradation([[1, 1, 1]], noise=tr.PoissonGaussianNoise(0.2))]
+    models = [
+        MODEL,
+        tr.Degradation(shake(9), sensor=FILM, noise=0.4),
+        tr.Degradation([[1, 1, 1]], noise=tr.PoissonGaussianNoise(0.2)),
+    ]
     scan = tr.degrade(truth, models, channel_axis=-1)
     together = tr.restore(scan, models, channel_axis=-1, domain="exposure")
     for c, model in enumerate(models):

@@ -17,7 +17,9 @@ def test_regularizepsf_47_no_step_at_cell_or_tile_borders():
     random, sky = np.random.default_rng(0), 100 + np.add.outer(np.arange(600), np.arange(600)) / 20
     stars = np.zeros(sky.shape)
     stars[tuple(random.integers(0, 600, (2, 120)))] = 3000
-    kernels = [[np.pad(t, (17 - len(t)) // 2) for t in map(gaussian_taps, row)] for row in np.linspace(1, 2, 9).reshape(3, 3)]
+    kernels = [
+        [np.pad(t, (17 - len(t)) // 2) for t in map(gaussian_taps, row)] for row in np.linspace(1, 2, 9).reshape(3, 3)
+    ]
     model = MODEL.replace(psf=tr.PSFGrid(kernels))
     error = tr.restore(tr.degrade(sky + stars, model), model, tile=512) - sky
     error[ndimage.maximum_filter(stars, 21) > 0] = np.nan
@@ -82,8 +84,13 @@ def test_regularizepsf_241_a_saturated_star_has_no_ring():
 
 @pytest.mark.parametrize("shape", [(4, 4), (5, 5), (4, 5)])
 def test_ip_diffim_147_an_even_psf_does_not_shift_the_picture(shape):
-    point, model = np.pad([[1000.0]], 20), tr.Degradation(np.outer(*(np.hanning(n + 2)[1:-1] for n in shape)), noise=0.1)
-    result = tr.restore(ndimage.convolve(point, np.outer(*(np.hanning(n + 2)[1:-1] / (n + 1) * 2 for n in shape))), model)
+    point, model = (
+        np.pad([[1000.0]], 20),
+        tr.Degradation(np.outer(*(np.hanning(n + 2)[1:-1] for n in shape)), noise=0.1),
+    )
+    result = tr.restore(
+        ndimage.convolve(point, np.outer(*(np.hanning(n + 2)[1:-1] / (n + 1) * 2 for n in shape))), model
+    )
     assert_allclose(ndimage.center_of_mass(result[15:26, 15:26]), 5, atol=0.05)
 
 

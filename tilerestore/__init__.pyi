@@ -4,7 +4,9 @@ from .correction.fit import fit_corrector as fit_corrector
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .errors import TilerestoreError as TilerestoreError
+from .jobs.batch import run_job as run_job
 from .metrics import compare as compare
+from .model.curve import CurveSensor as CurveSensor
 from .model.degradation import Degradation as Degradation
 from .model.noise import GaussianNoise as GaussianNoise
 from .model.noise import HeavyTailedNoise as HeavyTailedNoise

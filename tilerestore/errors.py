@@ -23,6 +23,14 @@ class RunError(TilerestoreError, RuntimeError):
     """A run on valid input could not finish."""
 
 
+class BusyError(RunError):
+    """Another program is writing the output or the input. A later run may succeed."""
+
+
+class ClusterError(RunError):
+    """The cluster cannot be reached, or has no workers."""
+
+
 def checked_number(name: str, value: object, *, above: float = -math.inf, least: float = -math.inf) -> float:
     """Return `value` as a finite float within its bounds, or refuse it by name."""
     if not isinstance(value, Real) or isinstance(value, bool) or not math.isfinite(value):

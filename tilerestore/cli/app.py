@@ -4,14 +4,18 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from types import FrameType
+from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from tilerestore.cli import correcting, demo, inspecting, restoring
+from tilerestore.cli import batch, correcting, demo, inspecting, restoring
 from tilerestore.errors import InputError, TilerestoreError
 from tilerestore.version import __version__
+
+_GRACE_SECONDS = 4
 
 app = App(
     name="tilerestore",
@@ -26,6 +30,8 @@ COMMANDS: list[Callable] = [
     correcting.chart,
     correcting.fit,
     correcting.correct,
+    batch.run,
+    batch.convert,
     inspecting.info,
     inspecting.compare,
     restoring.degrade,
@@ -49,7 +55,10 @@ def script() -> int:
     logging.getLogger("tilerestore").setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
-    return main()
+    try:
+        return main()
+    except _Stopped as stopped:
+        _leave(stopped.args[0])
 
 
 def _fail(error: BaseException, status: int) -> int:
@@ -57,8 +66,19 @@ def _fail(error: BaseException, status: int) -> int:
     return status
 
 
+class _Stopped(BaseException):
+    """A signal asked for the run to stop."""
+
+
 def _stop(number: int, frame: FrameType | None) -> None:
-    """Leave at once. Every write is atomic, so nothing is gained by waiting for the running tasks."""
-    restore_cursor = b"\x1b[?25h" if sys.stderr.isatty() else b""
-    os.write(2, restore_cursor + b"\ntilerestore: stopped. The same command resumes the run.\n")
+    """Unwind, so that a cluster's jobs are cancelled, but never wait long for that."""
+    deadline = threading.Timer(_GRACE_SECONDS, _leave, [number])
+    deadline.daemon = True
+    deadline.start()
+    raise _Stopped(number)
+
+
+def _leave(number: int) -> NoReturn:
+    """Leave without waiting for running tasks. Every write is atomic, so nothing is gained by waiting."""
+    os.write(2, b"tilerestore: stopped. The same command resumes the run.\n")
     os._exit(128 + number)

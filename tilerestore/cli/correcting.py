@@ -1,6 +1,7 @@
 """The commands `chart`, `fit` and `correct`."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -30,7 +31,7 @@ def chart(
 
     if not (match := re.fullmatch(r"\s*(\d+)\s*[xX\u00d7]\s*(\d+)\s*", size)):
         raise InputError(f"The size must be WIDTHxHEIGHT, such as 4000x3000, not {size!r}.")
-    write(chart_job((int(match[2]), int(match[1])), seed, channels), [output], running, None)
+    write(chart_job((int(match[2]), int(match[1])), seed, channels), None, [output], running)
 
 
 def fit(
@@ -148,12 +149,8 @@ def correct(
     predistort
         The source is what should be seen. Write what to send to the projector or printer.
     """
-    from tilerestore.correction.corrector import Corrector
     from tilerestore.io.paths import as_path
-    from tilerestore.tiling.containers import as_image
+    from tilerestore.jobs.steps import Correct
 
-    loaded = Corrector.load(corrector)
-    image = as_image(source, spatial=loaded.spatial_ndim)
-    job = loaded.job(image, colour, realign, predistort)
-    job.other_inputs = [as_path(corrector)]
-    write(job, [output], running, image.raster.dtype if colour == "keep" else loaded.dtypes[0])
+    step = Correct(corrector=corrector, colour=colour, realign=realign, predistort=predistort)
+    write(*step.plan(as_path(source), None, Path()), [output], running)

@@ -1,30 +1,41 @@
 """The options that several commands share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-_MODEL, _RUNNING = Group("Model", sort_key=1), Group("Running", sort_key=2)
+_MODEL = Group("Model", sort_key=1, help="Give an option once, or once for each channel.")
+_RUNNING = Group("Running", sort_key=2)
+
+
+def _part(help: str) -> Parameter:
+    return Parameter(group=_MODEL, help=help, show_default=False, json_list=False)
+
 
 Psf = Annotated[
-    str,
-    Parameter(
-        group=_MODEL, help="The blur: `sigma:1.2` or `fwhm:2.8` for a Gaussian, in pixels, or an image of the PSF."
-    ),
+    Sequence[str],
+    _part("The blur: `sigma:1.2` or `fwhm:2.8` for a Gaussian in pixels, or a file with a PSF or a grid of them."),
 ]
 Sensor = Annotated[
-    str,
-    Parameter(
-        group=_MODEL,
-        help="The curve: `linear`, `srgb`, `gamma:2.2` or `film:ALPHA,BETA`. "
-        "`auto` is sRGB for a JPEG or a file tagged as sRGB, and linear otherwise.",
+    Sequence[str],
+    _part(
+        "The curve: `linear`, `srgb`, `gamma:2.2`, `film:ALPHA,BETA`, or `FILE.csv[:COLUMN]`. "
+        "`auto`, the default for a scan, is sRGB for a JPEG or a file tagged as sRGB, and linear otherwise."
     ),
 ]
-Noise = Annotated[str, Parameter(group=_MODEL, help="The noise's standard deviation in the file's units, or `auto`.")]
-Saturation = Annotated[
-    str, Parameter(group=_MODEL, help="The value of a full pixel, `none`, or `auto` for the top of the bit depth.")
+Noise = Annotated[
+    Sequence[str],
+    _part(
+        "A standard deviation in the file's units, `poisson:GAIN,STD`, `multiplicative:FRACTION,STD`, "
+        "`outliers:STD,SHARE` for dust and hot pixels, or `auto`, the default for a scan."
+    ),
 ]
+Saturation = Annotated[
+    Sequence[str], _part("The value of a full pixel, `none`, or `auto`, the default: the top of the bit depth.")
+]
+AUTO = ("auto",)
 
 
 @Parameter(name="*", group=_RUNNING)
@@ -40,6 +51,12 @@ class Running:
         The most threads to use. By default, the cores that this process is allowed.
     memory
         The most memory to use, such as 4GB. A job that cannot fit is refused.
+    scheduler
+        `threads`, `local` for processes on this machine, `slurm`, or the address of a running Dask scheduler.
+    timeout
+        How many seconds a cluster may have no workers before the run fails.
+    region
+        X,Y,WIDTH,HEIGHT: write only this part of the output, to try settings on a huge scan.
     dtype
         The output's type, such as uint16 or float32. By default it is the input's, or float32 for other units.
     overwrite
@@ -55,6 +72,9 @@ class Running:
     tile: int | None = None
     workers: int | None = None
     memory: str | None = None
+    scheduler: str = "threads"
+    timeout: float = 600
+    region: str | None = None
     dtype: str | None = None
     overwrite: bool = False
     dry_run: bool = False

@@ -1,8 +1,9 @@
 """The commands `restore` and `degrade`."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
-from tilerestore.cli.options import USUAL, Noise, Psf, Running, Saturation, Sensor
+from tilerestore.cli.options import AUTO, USUAL, Noise, Psf, Running, Saturation, Sensor
 from tilerestore.cli.running import write
 
 
@@ -12,9 +13,9 @@ def restore(
     /,
     *,
     psf: Psf,
-    sensor: Sensor = "auto",
-    noise: Noise = "auto",
-    saturation: Saturation = "auto",
+    sensor: Sensor = AUTO,
+    noise: Noise = AUTO,
+    saturation: Saturation = AUTO,
     method: Literal["particle", "iterative", "wiener", "bootstrap"] = "particle",
     particles: int | None = None,
     domain: Literal["input", "exposure"] = "input",
@@ -30,7 +31,7 @@ def restore(
     source
         The scan.
     output
-        Where to write. The name gives the format: .zarr or .tif.
+        Where to write. The name gives the format: .zarr, .tif, .fits, .png or .jpg.
     method
         `particle` is the best and gives error bars; `iterative` is faster; the other two are the paper's.
     particles
@@ -44,15 +45,12 @@ def restore(
     seed
         Fixes the particles' random numbers.
     """
-    from tilerestore.jobs.model_text import model_files, read_model
-    from tilerestore.restoration.api import restore_job
-    from tilerestore.tiling.containers import as_image
+    from tilerestore.io.paths import as_path
+    from tilerestore.jobs.steps import Restore
 
-    image = as_image(source)
-    model = read_model(image.raster.layout, psf, sensor, noise, saturation)
-    job = restore_job(image, model, method, particles, None, domain, std is not None, exclude, seed)
-    job.other_inputs = model_files(psf, sensor)
-    write(job, [output, std] if std else [output], running, image.raster.dtype if domain == "input" else None)
+    model: dict[str, Any] = {"psf": psf, "sensor": sensor, "noise": noise, "saturation": saturation}
+    step = Restore(**model, method=method, particles=particles, domain=domain, exclude=exclude, seed=seed)
+    write(*step.plan(as_path(source), None, Path(), std is not None), [output, std] if std else [output], running)
 
 
 def degrade(
@@ -61,9 +59,9 @@ def degrade(
     /,
     *,
     psf: Psf,
-    sensor: Sensor = "linear",
-    noise: Noise = "0",
-    saturation: Saturation = "auto",
+    sensor: Sensor = ("linear",),
+    noise: Noise = ("0",),
+    saturation: Saturation = AUTO,
     seed: int = 0,
     running: Running = USUAL,
 ) -> None:
@@ -78,12 +76,13 @@ def degrade(
     seed
         Fixes the noise.
     """
-    from tilerestore.jobs.model_text import model_files, read_model
+    from tilerestore.jobs.model_text import ModelText
     from tilerestore.simulation.degrade import degrade_job
     from tilerestore.tiling.containers import as_image
 
     image = as_image(source)
-    model = read_model(image.raster.layout, psf, sensor, noise, saturation)
+    text = ModelText(psf, sensor, noise, saturation)
+    model = text.read(image.raster.layout)
     job = degrade_job(image, model, seed)
-    job.other_inputs = model_files(psf, sensor)
-    write(job, [output], running, image.raster.dtype)
+    job.other_inputs = text.files
+    write(job, image.raster.dtype, [output], running)

@@ -22,21 +22,25 @@ if TYPE_CHECKING:
 _LOG_SECONDS = 30
 
 
-def write(job: Job, outputs: Sequence[str], running: Running, dtype: Any) -> None:
+def write(job: Job, dtype: Any, outputs: Sequence[str], running: Running) -> None:
     """Store a job's outputs, as `dtype` unless the user chose another."""
+    from tilerestore.tiling.clusters import Cluster
+    from tilerestore.tiling.region import in_region
     from tilerestore.tiling.stored import store
 
-    with reporting(running.quiet) as progress:
+    job, cluster = (
+        in_region(job, running.region),
+        Cluster(running.scheduler, running.workers, running.memory, running.timeout),
+    )
+    with reporting(running.quiet) as progress, cluster.connect(running.dry_run) as limits:
         options: RunOptions = {
             "tile": running.tile,
-            "workers": running.workers,
-            "memory": running.memory,
             "dtype": running.dtype or dtype,
             "overwrite": running.overwrite,
             "dry_run": running.dry_run,
             "progress": progress,
         }
-        stored = store(job, outputs, options)
+        stored = store(job, outputs, options | limits)
     if running.json or running.dry_run or not running.quiet:
         show(*_summary(stored, running.dry_run), as_json=running.json)
 
@@ -52,7 +56,7 @@ def _summary(stored: Stored, dry_run: bool) -> tuple[dict[str, str], dict[str, A
         values = [
             str(each).lower() if each is None else str(each) for each in (value if isinstance(value, list) else [value])
         ]
-        if name != "spectrum":
+        if name != "spectrum" and (name != "sky" or any(value)):
             facts[name] = values[0] if len(set(values)) == 1 else "; ".join(values)
     if stored.plan and dry_run:
         facts |= stored.plan.facts()

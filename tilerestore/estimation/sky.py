@@ -13,7 +13,9 @@ def has_sky(windows: np.ndarray, noise: float) -> bool:
     if not whole:
         return False
     low, middle, high = np.nanquantile(np.reshape(whole, (len(whole), -1)), [0.01, 0.5, 1], axis=1)
-    return bool(np.quantile(middle - low, 0.75) < 5 * noise and np.max((high - middle) - 4 * (middle - low)) > 5 * noise)
+    return bool(
+        np.quantile(middle - low, 0.75) < 5 * noise and np.max((high - middle) - 4 * (middle - low)) > 5 * noise
+    )
 
 
 def sky_level(exposure: np.ndarray) -> np.ndarray:

@@ -10,12 +10,16 @@ from tilerestore.errors import InputError, require
 PathLike = str | os.PathLike[str]
 
 
-def as_path(name: PathLike) -> Path:
-    """Return an absolute path, since workers may have another working folder."""
-    if not isinstance(name, str | os.PathLike) and "://" not in str(name):
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) or type(value).__module__.startswith("upath")
+
+
+def as_path(name: PathLike, folder: Path = Path()) -> Path:
+    """Return an absolute path, counting from `folder`, since workers may have another working folder."""
+    if not is_path(name):
         raise InputError(f"Expected the path of a file, not {name!r:.60}.")
     if "://" not in str(name):
-        return Path(os.path.abspath(Path(name).expanduser()))
+        return Path(os.path.abspath(folder / Path(name).expanduser()))
     if not str(name).startswith("s3://"):
         raise InputError(f"{name} is neither a local path nor an s3:// address.")
     require("s3fs", "s3")

@@ -46,11 +46,15 @@ class CurveSensor(Sensor):
         light, place = np.unique(light, return_inverse=True)
         values = np.bincount(place, values) / np.bincount(place)
         if len(light) < 2 or values[0] == values[-1] or light[0] < 0:
-            raise InputError("A curve must rise or fall over two or more exposures of 0 or more. For logs, pass 10**them.")
+            raise InputError(
+                "A curve must rise or fall over two or more exposures of 0 or more. For logs, pass 10**them."
+            )
         self._sign = 1.0 if values[-1] > values[0] else -1.0
         rising = isotonic_regression(self._sign * values).x
         if (turn := np.abs(rising - self._sign * values)).max() > _WOBBLE * np.ptp(values):
-            raise InputError(f"The curve turns back near exposure {light[turn.argmax()]:.4g}, so it cannot be inverted.")
+            raise InputError(
+                f"The curve turns back near exposure {light[turn.argmax()]:.4g}, so it cannot be inverted."
+            )
         self._logarithmic = bool(light[0] > 0)
         knots = np.log(light) if self._logarithmic else light
         steps = np.maximum(np.diff(rising), _LEAST_SLOPE * np.ptp(rising) * np.diff(knots) / np.ptp(knots))
@@ -65,7 +69,9 @@ class CurveSensor(Sensor):
         self._end_slopes = (np.abs(inner - light[[0, -1]]) / (0.02 * np.ptp(rising))).tolist()
 
     @classmethod
-    def from_csv(cls, path: str | Path, column: str | int | None = None, *, log_exposure: bool | None = None) -> CurveSensor:
+    def from_csv(
+        cls, path: str | Path, column: str | int | None = None, *, log_exposure: bool | None = None
+    ) -> CurveSensor:
         """Read a table whose first column is exposure.
 
         Parameters
@@ -93,7 +99,9 @@ class CurveSensor(Sensor):
         inside = np.clip(exposure, float(self.exposure[0]), float(self.exposure[-1]))
         rising = look_up(self._forward, np.log(inside) if self._logarithmic else inside, self._spans[0])
         beyond = exposure - inside
-        return self._sign * (rising + np.minimum(beyond, 0) / self._end_slopes[0] + np.maximum(beyond, 0) / self._end_slopes[1])
+        return self._sign * (
+            rising + np.minimum(beyond, 0) / self._end_slopes[0] + np.maximum(beyond, 0) / self._end_slopes[1]
+        )
 
     def expose(self, recorded: np.ndarray) -> np.ndarray:
         inside = np.clip(self._sign * recorded, *self._spans[1])

@@ -51,7 +51,9 @@ def read_table(path: Path) -> Table:
             raise InputError(f"Line {n} of {path} is not all numbers: {lines[n].strip()[:60]!r}. Correct or remove it.")
     width = max(len(rows[n]) for n in numeric)
     if len({len(rows[n]) for n in numeric}) > 1 and rows is splits[-1]:
-        raise InputError(f"The rows of {path} differ in length, and spaces cannot show which cells are empty. Use commas.")
+        raise InputError(
+            f"The rows of {path} differ in length, and spaces cannot show which cells are empty. Use commas."
+        )
     values = np.array([[_value(cell) for cell in rows[n]] + [math.nan] * (width - len(rows[n])) for n in numeric])
     headers = [rows[n] for n in above if len(rows[n]) >= width - 1][-2:]
     # A row of units may lie under the names.

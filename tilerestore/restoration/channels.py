@@ -76,7 +76,9 @@ def _channel(
     calm = model.sensor.expose(clean) / unit
     sky = has_sky(model.sensor.expose(windows), math.sqrt(noise_power))
     detail = np.stack([window - smooth(window, 3.0) for window in calm]).ravel() * unit
-    return Channel(model.psf, model.sensor, noise, saturation, least, unit, spectrum, sky, noise_power, prior, usual), detail
+    return Channel(
+        model.psf, model.sensor, noise, saturation, least, unit, spectrum, sky, noise_power, prior, usual
+    ), detail
 
 
 def _without_faults(windows: np.ndarray, noise: Noise) -> np.ndarray:

@@ -179,5 +179,7 @@ class Observation:
         if self.saturated is not None:
             precision *= ~self.saturated[self.inner] | (clean < recorded)  # A bound says nothing once it is met.
         if channel.noise.law.outliers:  # The estimate has an error of its own, taken to be as large as the noise.
-            precision *= ~self.suspect[self.inner] | (channel.noise.law.inlier_share(recorded - clean, 2 * spread**2) > 0.5)
+            precision *= ~self.suspect[self.inner] | (
+                channel.noise.law.inlier_share(recorded - clean, 2 * spread**2) > 0.5
+            )
         return Evidence(simd.filled(target), simd.filled(precision))

@@ -76,7 +76,9 @@ def predict(observations: Sequence[Observation], colours: np.ndarray, guides: Se
     """
     noise = sum(each.noise_variance for each in observations) / np.float32(len(observations))
     # Where the guide is far smoother than the noise, there is nothing finer to find.
-    freedoms = [1 / (1 / each.noise_variance + 0.03 / (_contrast(guide) + 1e-30)) for each, guide in zip(observations, guides)]
+    freedoms = [
+        1 / (1 / each.noise_variance + 0.03 / (_contrast(guide) + 1e-30)) for each, guide in zip(observations, guides)
+    ]
     sharper = [_refit(each, guide, 9.6, freedom) for each, guide, freedom in zip(observations, guides, freedoms)]
     predicted = []
     for guide, values in zip(mixed(colours, guides), mixed(colours, sharper)):
@@ -165,7 +167,9 @@ def _local_model(picture: np.ndarray, noise: np.ndarray, observations: Sequence[
     model[:4] *= 0.95 / np.maximum(np.abs(model[:4]).sum(0), 1.5)
     # The guide misses more where the picture is busy, and where the blur is wide.
     wide = breadth(observations)
-    model[4] = np.sqrt(0.31 * wide**2.3 * np.sqrt(model[4]) * np.sqrt(noise) + 0.16 * wide * np.minimum(noise, 300 * model[4]))
+    model[4] = np.sqrt(
+        0.31 * wide**2.3 * np.sqrt(model[4]) * np.sqrt(noise) + 0.16 * wide * np.minimum(noise, 300 * model[4])
+    )
     return model
 
 

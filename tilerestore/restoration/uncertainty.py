@@ -51,7 +51,11 @@ def _unmeasured(observation: Observation, scene: np.ndarray, variance: np.ndarra
     measured = observation.usable if observation.saturated is None else observation.usable & ~observation.saturated
     padded, lost = observation.blur.padded()
     lost[...] = measured[observation.inner]
-    share = np.clip(1 - observation.blur.adjoint(padded), 0, 1) if len(observation.blur.terms) == 1 else 1 - smooth(measured, 1.5)
+    share = (
+        np.clip(1 - observation.blur.adjoint(padded), 0, 1)
+        if len(observation.blur.terms) == 1
+        else 1 - smooth(measured, 1.5)
+    )
     share = np.square(share.clip(0))
     # Deep in a hole there is only the scan's overall contrast to go by, which is the unit.
     return share * (variance + 0.5 * _widely(np.square(scene - smooth(scene, 3.0))) + 0.2 * share**3)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import numpy as np
 from tilerestore.errors import InputError
 from tilerestore.io.formats import open_raster
 from tilerestore.io.metadata import GEOMETRY, Metadata, resampled, without
+from tilerestore.io.paths import is_path
 from tilerestore.io.raster import ArrayRaster, Dims, Layout, Raster, named, standard_order
 
 ImageLike = Any
@@ -75,7 +75,7 @@ def as_image(image: ImageLike, channel_axis: int | str | None = None, spatial: i
     """Work out which axis is which, refusing to guess."""
     if isinstance(image, Image):
         return image
-    if isinstance(image, str | os.PathLike):
+    if is_path(image):
         image = open_raster(image)
     if isinstance(image, Raster):
         raster = image.transposed(_working_order(image.dims, spatial))
@@ -179,7 +179,7 @@ def _metadata(image: Any, dims: Dims) -> Metadata:
 def as_mask(mask: ImageLike, image: Image) -> Raster:
     """Return a mask that is shaped as the caller's image is, or as one plane of it."""
     sizes = image.raster.layout.sizes
-    is_file = isinstance(mask, str | os.PathLike)
+    is_file = is_path(mask)
     shape = open_raster(mask).shape if is_file else np.shape(mask)
     for dims in (image.dims, [dim for dim in image.dims if dim != "c"], ("y", "x")):
         if shape == tuple(sizes[dim] for dim in dims):

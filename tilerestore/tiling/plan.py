@@ -53,12 +53,12 @@ def tiles(job: Job, tile: Shape) -> dict[Shape, Window]:
 
 def make_plan(job: Job, options: RunOptions, tile: Shape | None = None) -> Plan:
     """Plan the largest usual tile that keeps every worker busy and fits. A given `tile` is kept."""
-    given, budget = options.get("tile"), _budget(options.get("memory"))
+    given, budget = options.get("tile"), memory_budget(options.get("memory"))
     workers = checked_count("workers", CPU_COUNT if options.get("workers") is None else options["workers"], 1)
     base, limit = PROCESS_BYTES, float(budget or machine_memory())
     if client := active_client():
         workers, per_thread = cluster_room(client)
-        base, limit = 0, per_thread * workers
+        base, limit = 0, min(per_thread * workers, budget or math.inf)
     if tile:
         shapes = [tile]
     elif given is not None:
@@ -91,7 +91,7 @@ def timed(job: Job, plan: Plan) -> Plan:
     return replace(plan, seconds=seconds / plan.workers)
 
 
-def _budget(memory: int | str | None) -> int | None:
+def memory_budget(memory: int | str | None) -> int | None:
     try:
         return None if memory is None else checked_count("memory", parse_bytes(memory), 1)
     except (ValueError, TypeError):

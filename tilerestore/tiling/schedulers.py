@@ -16,7 +16,7 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.utils import parse_timedelta
 
-from tilerestore.errors import RunError
+from tilerestore.errors import ClusterError, RunError
 
 NO_WORKERS = "tilerestore.no-workers-timeout"
 _POLL_SECONDS = 0.5
@@ -83,7 +83,9 @@ def run_on_threads(graph: Mapping, keys: Sequence, workers: int, finished: Calla
 
 
 def _run_on_cluster(client: Any, graph: Mapping, keys: Sequence, finished: Callable[[Any], None]) -> list:
-    from distributed import as_completed
+    from distributed import KilledWorker, as_completed
+    from distributed.client import FutureCancelledError
+    from distributed.comm import CommClosedError
 
     patience = parse_timedelta(dask.config.get(NO_WORKERS, "10 minutes"))
     futures = client.get(graph, list(keys), sync=False)
@@ -100,8 +102,14 @@ def _run_on_cluster(client: Any, graph: Mapping, keys: Sequence, finished: Calla
             if batch or client.nthreads():
                 seen = time.monotonic()
             elif time.monotonic() - seen > patience:
-                raise RunError(f"The cluster has had no workers for {patience:g} s. Start some, and run this again.")
+                raise ClusterError(
+                    f"The cluster has had no workers for {patience:g} s. Start some, and run this again."
+                )
         return client.gather(futures)
+    except KilledWorker as error:
+        raise RunError("A task's workers died again and again, perhaps for lack of memory. Give them more.") from error
+    except (FutureCancelledError, CommClosedError) as error:
+        raise ClusterError("The connection to the scheduler was lost. The same command resumes the run.") from error
     finally:
         if client.status == "running":
             client.cancel(futures)

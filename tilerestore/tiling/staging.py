@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tilerestore.errors import InputError, RunError, TilerestoreError
+from tilerestore.errors import BusyError, InputError, TilerestoreError
 from tilerestore.io.formats import open_raster
 from tilerestore.io.metadata import RECORD
 from tilerestore.io.paths import flush, is_remote, make_folder, overlap, remove, write_whole
@@ -75,7 +75,7 @@ class Staging:
             if self._lock:
                 self._lock.acquire()
         except Timeout:
-            raise RunError(f"Another run is writing {self.destination} now. Wait for it, or stop it.") from None
+            raise BusyError(f"Another run is writing {self.destination} now. Wait for it, or stop it.") from None
         except OSError as error:
             raise InputError(f"{self.destination} cannot be written: {error.strerror}.") from error
         try:

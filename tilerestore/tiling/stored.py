@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilerestore.errors import InputError, RunError
+from tilerestore.errors import BusyError, InputError, RunError
 from tilerestore.io import zarr
 from tilerestore.io.formats import ZARR, output_format
 from tilerestore.io.identity import digest
@@ -74,6 +74,7 @@ def store(job: Job, outputs: Sequence[PathLike], options: RunOptions) -> Stored:
                 if not whole and not staging.was_publishing():
                     check_replaceable(staging.destination, overwrite)
             outcomes = _build(job, plan, layouts, stagings, record, marks, options)
+            _check_unchanged(job, record, stagings)
             for staging in reversed(stagings):
                 staging.publish()
         except InputError:
@@ -86,6 +87,16 @@ def store(job: Job, outputs: Sequence[PathLike], options: RunOptions) -> Stored:
         for staging in stagings:
             staging.discard()
     return Stored(paths, record, plan, sum(outcome.reused for outcome in outcomes), time.perf_counter() - start)
+
+
+def _check_unchanged(job: Job, record: dict[str, Any], stagings: Sequence[Staging]) -> None:
+    """Never publish a mixture of two versions of an input."""
+    identities = {entry["path"]: entry["identity"] for entry in record["inputs"]}
+    for source in job.sources:
+        if source.path and source.identity() != identities[str(source.path)]:
+            for staging in stagings:
+                staging.discard()
+            raise BusyError(f"{source.path} changed during the run, so nothing was written. Run this again.")
 
 
 def _with_dtype(layout: Layout, options: RunOptions) -> Layout:

@@ -1,0 +1,130 @@
+"""The steps that commands and job files share. Each turns an image into a job, and says what type suits its output."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import numpy as np
+
+from tilerestore.errors import InputError
+from tilerestore.io.formats import open_raster
+from tilerestore.io.paths import as_path
+from tilerestore.io.raster import Layout
+from tilerestore.tiling.containers import as_image
+from tilerestore.tiling.copying import copy_job
+from tilerestore.tiling.operation import Job
+
+if TYPE_CHECKING:
+    from tilerestore.jobs.model_text import ModelText
+
+Texts = str | float | list[str | float] | None
+Planned = tuple[Job, np.dtype]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """`source` is the image to work on. `nominal` describes it in the type that its values are counted in."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    def plan(self, source: Path, nominal: Layout | None, folder: Path, with_std: bool = False) -> Planned:
+        raise NotImplementedError
+
+    def files(self, folder: Path) -> list[Path]:
+        """Check what can be checked without an image, and return the files that the step reads."""
+        return []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convert(Step):
+    """Changes only the format."""
+
+    do: Literal["convert"] = "convert"
+
+    def plan(self, source: Path, nominal: Layout | None, folder: Path, with_std: bool = False) -> Planned:
+        raster = as_image(source).raster
+        return copy_job(raster), (nominal or raster.layout).dtype
+
+
+@dataclass(frozen=True, kw_only=True)
+class Correct(Step):
+    """Applies a trained corrector."""
+
+    do: Literal["correct"] = "correct"
+    corrector: str
+    colour: Literal["correct", "keep"] = "correct"
+    realign: bool = False
+    predistort: bool = False
+
+    def plan(self, source: Path, nominal: Layout | None, folder: Path, with_std: bool = False) -> Planned:
+        from tilerestore.correction.corrector import Corrector
+
+        path = as_path(self.corrector, folder)
+        corrector = Corrector.load(path)
+        image = as_image(source, spatial=corrector.spatial_ndim)
+        job = corrector.job(image, self.colour, self.realign, self.predistort)
+        job.other_inputs = [path]
+        return job, (nominal or image.raster.layout).dtype if self.colour == "keep" else np.dtype(corrector.dtypes[0])
+
+    def files(self, folder: Path) -> list[Path]:
+        from tilerestore.correction.corrector import Corrector
+
+        Corrector.load(path := as_path(self.corrector, folder))
+        return [path / "zarr.json"]  # It holds a checksum of all the rest.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restore(Step):
+    """Restores with a model that is given as text."""
+
+    do: Literal["restore"] = "restore"
+    psf: Texts = None
+    sensor: Texts = None
+    noise: Texts = None
+    saturation: Texts = None
+    method: Literal["particle", "iterative", "wiener", "bootstrap"] = "particle"
+    particles: int | None = None
+    domain: Literal["input", "exposure"] = "input"
+    exclude: str | None = None
+    seed: int = 0
+
+    def plan(self, source: Path, nominal: Layout | None, folder: Path, with_std: bool = False) -> Planned:
+        from tilerestore.restoration.api import restore_job
+
+        image = as_image(source)
+        layout = nominal or image.raster.layout
+        text = self._text(folder)
+        exclude = self.exclude and as_path(self.exclude, folder)
+        job = restore_job(
+            image,
+            text.read(layout),
+            self.method,
+            self.particles,
+            None,
+            self.domain,
+            with_std,
+            exclude or None,
+            self.seed,
+        )
+        job.other_inputs = text.files
+        return job, layout.dtype if self.domain == "input" else np.dtype(np.float32)
+
+    def files(self, folder: Path) -> list[Path]:
+        text = self._text(folder)
+        text.read(Layout(("y", "x"), (1, 1), np.dtype(np.float32)))
+        return text.files + ([open_raster(as_path(self.exclude, folder)).files[0]] if self.exclude else [])
+
+    def _text(self, folder: Path) -> ModelText:
+        from tilerestore.jobs.model_text import ModelText
+
+        if self.psf is None:
+            raise InputError("A restore needs a psf.")
+        return ModelText(
+            as_texts(self.psf), as_texts(self.sensor), as_texts(self.noise), as_texts(self.saturation), folder
+        )
+
+
+def as_texts(value: Texts) -> list[str]:
+    return [str(each) for each in (value if isinstance(value, list | tuple) else ["auto" if value is None else value])]
