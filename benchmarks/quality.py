@@ -65,7 +65,10 @@ def main():
     found["all"] = np.concatenate(list(found.values()))
     for name, rows in found.items():
         (peer, guide, ours, held), low, high = rows.mean(0), rows.min(0), rows.max(0)
-        cells = [f"{gain:.2f}" for gain in (peer, guide, ours, low[2])] + [f"{held:.0%}", f"{low[3]:.0%} to {high[3]:.0%}"]
+        cells = [f"{gain:.2f}" for gain in (peer, guide, ours, low[2])] + [
+            f"{held:.0%}",
+            f"{low[3]:.0%} to {high[3]:.0%}",
+        ]
         print(f"| {name} | {' | '.join(cells)} |")
     peer, _, ours, held = found["all"].T
     print(f"\nOf {len(held)} cases, the default beats the peer in {np.sum(ours > peer)}.")

@@ -81,4 +81,6 @@ def scheduler(folder):
 if __name__ == "__main__":
     for name in sys.argv[1:] or ("memory", "workers", "scheduler", "gigapixel"):
         with tempfile.TemporaryDirectory() as temporary:
-            {"memory": memory, "workers": workers, "scheduler": scheduler, "gigapixel": gigapixel}[name](Path(temporary))
+            {"memory": memory, "workers": workers, "scheduler": scheduler, "gigapixel": gigapixel}[name](
+                Path(temporary)
+            )

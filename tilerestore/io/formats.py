@@ -35,6 +35,10 @@ ZARR = Format("Zarr", (), "zarr", (".zarr",), pyramid_above=1024)
 _FORMATS = (
     ZARR,
     Format("TIFF", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "tiff_reader", (".tif", ".tiff"), "tiff_writer", 4096),
+    Format("FITS", (b"SIMPLE  =",), "fits", (".fits", ".fit", ".fts")),
+    Format("PNG", (b"\x89PNG",), "png", (".png",)),
+    Format("JPEG", (b"\xff\xd8\xff",), "jpeg", (".jpg", ".jpeg")),
+    Format("NPY", (b"\x93NUMPY",), "npy"),
 )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 Metadata = dict[str, Any]
 
 RECORD = "tilerestore"
+LEFT_OUT = "left_out"
 GEOMETRY = ("pixel_size", "pixel_units", "origin", "resolution_unit", "geotiff", "fits_header")
 COLOUR = ("icc_profile", "colour_space")
 VALUES = ("bit_depth", "nodata")

@@ -16,7 +16,7 @@ import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from tilerestore.errors import InputError
-from tilerestore.io.metadata import Metadata
+from tilerestore.io.metadata import LEFT_OUT, VALUES, Metadata, without
 from tilerestore.io.orientation import upright
 from tilerestore.io.raster import Layout, MappedRaster, Raster, check_length, named
 from tilerestore.io.tiff_tags import read_metadata
@@ -109,6 +109,17 @@ class Inverted(Raster):
         return pixels
 
 
+class Widened(Raster):
+    """Pixels of fewer than 8 bits, spread over a byte as every viewer shows them."""
+
+    def __init__(self, base: Raster, bits: int) -> None:
+        super().__init__(replace(base.layout, metadata=without(base.metadata, "bit_depth")), base.path, base.unit)
+        self._base, self._step = base, 255 // (2**bits - 1)
+
+    def _read(self, window: Window) -> np.ndarray:
+        return self._base.read(window) * self._step
+
+
 class Palette(Raster):
     """Indices, looked up as RGB."""
 
@@ -116,7 +127,7 @@ class Palette(Raster):
         if colours.max() > 255 and (np.all(colours % 257 == 0) or np.all(colours % 256 == 0)):
             colours = colours >> 8  # TIFF stores 8-bit palettes in 16 bits.
         self._base, self._colours = base, colours.astype(np.uint8 if colours.max() <= 255 else np.uint16)
-        metadata = {key: value for key, value in base.metadata.items() if key not in ("bit_depth", "nodata")}
+        metadata = without(base.metadata, *VALUES)
         dims, shape, unit = ((*a[:-2], c, *a[-2:]) for a, c in ((base.dims, "c"), (base.shape, 3), (base.unit, 3)))
         super().__init__(Layout(dims, shape, self._colours.dtype, metadata), base.path, unit)  # type: ignore[arg-type]
 
@@ -152,6 +163,10 @@ def read(path: Path) -> Raster:
         key = series.keyframe
         _check_encoding(path, key)
         metadata: Metadata = read_metadata(file, key)
+        if others := [
+            other.name or ("mask" if other.keyframe.is_mask else "a smaller image") for other in file.series[1:]
+        ]:
+            metadata[LEFT_OUT] = others
         layout = _layout(path, file, series, metadata)
         raster: Raster
         if series.dataoffset is not None and key.dtype != bool:
@@ -164,6 +179,8 @@ def read(path: Path) -> Raster:
             raster = Palette(raster, key.colormap)  # In microscopy files, a palette is only a way to view the values.
         elif key.photometric == PHOTOMETRIC.MINISWHITE and raster.dtype.kind == "u":
             raster = Inverted(raster, 2**key.bitspersample - 1)
+        if key.bitspersample in (1, 2, 4) and key.photometric != PHOTOMETRIC.PALETTE:
+            raster = Widened(raster, key.bitspersample)
         return upright(raster, int(key.tags.valueof("Orientation", 1)))
 
 

@@ -16,7 +16,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 from tilerestore.errors import InputError
 from tilerestore.io.identity import file_identity, listing
-from tilerestore.io.metadata import RECORD, Metadata, from_json, to_json, without
+from tilerestore.io.metadata import LEFT_OUT, RECORD, Metadata, from_json, to_json, without
 from tilerestore.io.paths import make_folder, write_whole
 from tilerestore.io.raster import Dims, Layout, Raster, guessed_dims, named
 from tilerestore.io.shard_codec import encode_shard
@@ -103,6 +103,7 @@ def _read_ome(group: Any, location: Path, path: Path) -> Raster:
     units = {dim: axis["unit"] for dim, axis in zip(dims, axes) if axis.get("unit")}
     labels = [channel.get("label") for channel in _ome(group).get("omero", {}).get("channels", [])]
     found = {
+        LEFT_OUT: [name for name in ("labels", "tables") if (location / name).exists()],
         "pixel_size": {dim: float(size) for dim, size in zip(dims, scale) if dim in units or size != 1},
         "pixel_units": units,
         "origin": {dim: float(start) for dim, start in zip(dims, origin) if start},

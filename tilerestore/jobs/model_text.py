@@ -100,6 +100,8 @@ def _array(path: Path) -> np.ndarray:
     raster = open_raster(path)
     if raster.layout.nbytes > _MOST_PSF_VALUES * raster.dtype.itemsize:
         raise InputError(f"{path} has the shape {raster.shape}, which is too large for a PSF of at most {LARGEST} px.")
+    if path.suffix.lower() == ".npy":  # Its axes are as saved, even where one is as short as channels are.
+        return np.load(path, allow_pickle=False)
     pixels = raster.read()
     if raster.dims != ("c", "y", "x"):
         return pixels.reshape(

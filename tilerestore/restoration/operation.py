@@ -88,6 +88,8 @@ class Restore(Operation):
                     states[name] = found.state
                 for c, observation, exposure, variance in zip(group.channels, seen, found.exposure, found.variance):
                     self._deliver(observation, block, exposure, variance, [result[c] for result in results])
+            if (nodata := self.layout.metadata.get("nodata")) is not None and abs(nodata) < 1e30:
+                results[0][results[0] == nodata] += np.float32(max(abs(nodata) * 1e-6, 1e-30))  # These are not holes.
             passed = missing[:, *block.within(near)]
             passed[len(self.channels) :] = True
             if passed.any():

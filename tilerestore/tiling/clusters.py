@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -21,6 +20,7 @@ from tilerestore.tiling.schedulers import NO_WORKERS
 
 _LOOPBACK = "127.0.0.1:0"
 _WORKER_BYTES = PROCESS_BYTES + 250 * 2**20
+_LOGS = "tilerestore-logs"  # In the working folder, which Slurm's nodes share. The TLS keys are kept there too.
 _CONNECT_SECONDS = 30
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Cluster:
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(dask.config.set({NO_WORKERS: self.timeout}))
-            cluster = self.scheduler if ":" in kind else stack.enter_context(self._start(kind, stack))
+            cluster = self.scheduler if ":" in kind else stack.enter_context(self._start(kind))
             try:
                 client = stack.enter_context(distributed.Client(cluster, timeout=min(self.timeout, _CONNECT_SECONDS)))
             except OSError as error:
@@ -90,7 +90,7 @@ class Cluster:
                 log.info("Dashboard: %s", client.dashboard_link)
             yield {"workers": self.workers, "memory": self.memory} if ":" in kind else {}
 
-    def _start(self, kind: str, stack: contextlib.ExitStack) -> Any:
+    def _start(self, kind: str) -> Any:
         if kind == "local":
             return self._local()
         jobqueue = require("dask_jobqueue", "slurm")
@@ -100,10 +100,10 @@ class Cluster:
             "memory": str(self.memory or "2GB"),
             "scheduler_options": {"dashboard_address": _LOOPBACK},
             "worker_extra_args": ["--dashboard-address", _LOOPBACK],
-            "log_directory": "tilerestore-logs",
+            "log_directory": _LOGS,
             # Workers run whatever a scheduler sends, so other users of the cluster's network are kept out with TLS.
             "security": True,
-            "shared_temp_directory": stack.enter_context(tempfile.TemporaryDirectory(prefix=".tilerestore-", dir=".")),
+            "shared_temp_directory": _LOGS,
         }
         if kind == "slurm":
             slurm = {name: getattr(self, name) for name in ("queue", "account", "walltime", "interface")}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from tilerestore.errors import BusyError, InputError, RunError
 from tilerestore.io import zarr
 from tilerestore.io.formats import ZARR, output_format
 from tilerestore.io.identity import digest
-from tilerestore.io.metadata import RECORD, to_json, without
+from tilerestore.io.metadata import LEFT_OUT, RECORD, to_json, without
 from tilerestore.io.paths import PathLike, as_path
 from tilerestore.io.raster import Layout, Raster
 from tilerestore.tiling.casting import checked_dtype
@@ -26,6 +27,7 @@ from tilerestore.tiling.staging import FORMAT, Staging, check_destinations, chec
 from tilerestore.version import __version__
 
 _PYRAMID_TOP = 1024
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ def store(job: Job, outputs: Sequence[PathLike], options: RunOptions) -> Stored:
     start = time.perf_counter()
     paths, overwrite = [as_path(name) for name in outputs], options.get("overwrite", False)
     layouts = [_with_dtype(job.outputs[0], options), *job.outputs[1:]]
+    layouts = [replace(layout, metadata=without(layout.metadata, LEFT_OUT)) for layout in layouts]
     check_destinations(paths, [*job.other_inputs, *(path for source in job.sources for path in source.files)])
     for path, layout in zip(paths, layouts):
         output_format(path).check(layout)
@@ -66,6 +69,8 @@ def store(job: Job, outputs: Sequence[PathLike], options: RunOptions) -> Stored:
     plan = _plan(job, options, stagings[0].remembered("tile"))
     if options.get("dry_run"):
         return Stored(paths, record, timed(job, plan))
+    if job.sources and (left_out := job.sources[0].metadata.get(LEFT_OUT)):
+        log.info("Only the main image of %s is used, not: %s.", job.sources[0].name, ", ".join(left_out))
     with contextlib.ExitStack() as locks:
         entered: list[Staging] = []
         try:
