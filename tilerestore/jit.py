@@ -23,6 +23,8 @@ import platformdirs
 from llvmlite import binding
 from numba import types
 
+from tilerestore.allocator import keep_freed_memory
+
 P = ParamSpec("P")
 R = TypeVar("R")
 log = logging.getLogger(__name__)
@@ -78,6 +80,7 @@ def cache_folder() -> Path:
 
 
 def _compile(function: Callable) -> Any:
+    keep_freed_memory()
     hints = get_type_hints(function, include_extras=True)
     names = inspect.signature(function).parameters
     signature = tuple(_SCALARS.get(hints[name]) or hints[name].__metadata__[0] for name in names)

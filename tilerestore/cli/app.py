@@ -27,6 +27,7 @@ app = App(
 COMMANDS: list[Callable] = [
     demo.demo,
     restoring.restore,
+    restoring.estimate,
     correcting.chart,
     correcting.fit,
     correcting.correct,

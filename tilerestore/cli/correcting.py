@@ -130,6 +130,7 @@ def correct(
     colour: Literal["correct", "keep"] = "correct",
     realign: bool = False,
     predistort: bool = False,
+    preview: str | None = None,
     running: Running = USUAL,
 ) -> None:
     """Remove a device's blur, distortion, colour fringes, shading and colour errors in one pass.
@@ -148,9 +149,11 @@ def correct(
         The scan shows the reference's sheet, which has moved: find it again.
     predistort
         The source is what should be seen. Write what to send to the projector or printer.
+    preview
+        Also draw an overview, with full-size crops before and after, to this .png file.
     """
     from tilerestore.io.paths import as_path
     from tilerestore.jobs.steps import Correct
 
     step = Correct(corrector=corrector, colour=colour, realign=realign, predistort=predistort)
-    write(*step.plan(as_path(source), None, Path()), [output], running)
+    write(*step.plan(as_path(source), None, Path()), [output], running, preview)

@@ -1,8 +1,6 @@
 """The options that several commands share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
 
 from cyclopts import Group, Parameter
 
@@ -10,32 +8,39 @@ _MODEL = Group("Model", sort_key=1, help="Give an option once, or once for each 
 _RUNNING = Group("Running", sort_key=2)
 
 
-def _part(help: str) -> Parameter:
-    return Parameter(group=_MODEL, help=help, show_default=False, json_list=False)
+@Parameter(name="*", group=_MODEL, json_list=False)
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """What happened to a picture.
+
+    Parameters
+    ----------
+    psf
+        The blur: `sigma:1.2` or `fwhm:2.8` for a Gaussian in pixels, a file with a PSF or a grid of them, or `auto`
+        to measure it from stars or edges.
+    sensor
+        The curve: `linear`, `srgb`, `gamma:2.2`, `film:ALPHA,BETA` or `FILE.csv[:COLUMN]`. For a scan the default is
+        `auto`: sRGB for a JPEG or a file tagged as sRGB, and linear otherwise.
+    noise
+        A standard deviation in the file's units, `poisson:GAIN,STD`, `multiplicative:FRACTION,STD`,
+        `grain:STD,SIGMA`, or `outliers:STD,SHARE` for dust and hot pixels. For a scan the default is `auto`.
+    saturation
+        The value of a full pixel, `none`, or `soft:VALUE` for a plate. The default is the top of the bit depth.
+    film
+        The scan is of film, with this curve: `gamma:0.6`, or `FILE.csv[:COLUMN]` of log exposure and density.
+    film_base
+        The colour of clear film: `R,G,B`, one grey value, or `region:X,Y,WIDTH,HEIGHT`. By default it is found.
+    """
+
+    psf: list[str] | None = None
+    sensor: list[str] | None = None
+    noise: list[str] | None = None
+    saturation: list[str] | None = None
+    film: list[str] | None = None
+    film_base: list[str] | None = None
 
 
-Psf = Annotated[
-    Sequence[str],
-    _part("The blur: `sigma:1.2` or `fwhm:2.8` for a Gaussian in pixels, or a file with a PSF or a grid of them."),
-]
-Sensor = Annotated[
-    Sequence[str],
-    _part(
-        "The curve: `linear`, `srgb`, `gamma:2.2`, `film:ALPHA,BETA`, or `FILE.csv[:COLUMN]`. "
-        "`auto`, the default for a scan, is sRGB for a JPEG or a file tagged as sRGB, and linear otherwise."
-    ),
-]
-Noise = Annotated[
-    Sequence[str],
-    _part(
-        "A standard deviation in the file's units, `poisson:GAIN,STD`, `multiplicative:FRACTION,STD`, "
-        "`outliers:STD,SHARE` for dust and hot pixels, or `auto`, the default for a scan."
-    ),
-]
-Saturation = Annotated[
-    Sequence[str], _part("The value of a full pixel, `none`, or `auto`, the default: the top of the bit depth.")
-]
-AUTO = ("auto",)
+UNSTATED = Model()
 
 
 @Parameter(name="*", group=_RUNNING)

@@ -22,16 +22,17 @@ if TYPE_CHECKING:
 _LOG_SECONDS = 30
 
 
-def write(job: Job, dtype: Any, outputs: Sequence[str], running: Running) -> None:
+def write(job: Job, dtype: Any, outputs: Sequence[str], running: Running, preview: str | None = None) -> None:
     """Store a job's outputs, as `dtype` unless the user chose another."""
     from tilerestore.tiling.clusters import Cluster
-    from tilerestore.tiling.region import in_region
+    from tilerestore.tiling.region import in_region, parse_region
     from tilerestore.tiling.stored import store
 
     job, cluster = (
         in_region(job, running.region),
         Cluster(running.scheduler, running.workers, running.memory, running.timeout),
     )
+    picture = _picture(preview, job, outputs, running.overwrite) if preview else None
     with reporting(running.quiet) as progress, cluster.connect(running.dry_run) as limits:
         options: RunOptions = {
             "tile": running.tile,
@@ -41,8 +42,22 @@ def write(job: Job, dtype: Any, outputs: Sequence[str], running: Running) -> Non
             "progress": progress,
         }
         stored = store(job, outputs, options | limits)
+    if picture and not running.dry_run:
+        from tilerestore.plots import preview_figure
+
+        before = job.sources[0]
+        if running.region and not job.regrids:
+            before = before.cropped(parse_region(running.region, before.shape))
+        picture.save(preview_figure(before, stored.paths[0]))
     if running.json or running.dry_run or not running.quiet:
         show(*_summary(stored, running.dry_run), as_json=running.json)
+
+
+def _picture(name: str, job: Job, outputs: Sequence[str], overwrite: bool) -> Any:
+    from tilerestore.io.paths import as_path
+    from tilerestore.tiling.picture import Picture
+
+    return Picture(name, [*job.files, *map(as_path, outputs)], overwrite)
 
 
 def show(facts: dict[str, str], data: dict[str, Any], as_json: bool) -> None:

@@ -146,11 +146,15 @@ class FilterField:
         """What the filter does to flat colours: the paper's static transform, (*cells, output, input)."""
         return self.weights.sum(tuple(range(-len(self.size), 0)), dtype=float)
 
+    def mesh_of(self, values: np.ndarray) -> Mesh:
+        """Return other values on the same cells."""
+        return replace(self.mesh, values=values)
+
     def neutral(self) -> FilterField:
         """Return the filter that leaves flat colours alone: the paper's equation 8, which is linear in equation 6."""
         values = np.linalg.pinv(self.colour_matrix) @ self.mesh.values
         values[..., -1] = 0
-        return FilterField(replace(self.mesh, values=values.astype(np.float32)), self.size)
+        return FilterField(self.mesh_of(values.astype(np.float32)), self.size)
 
     def apply(self, planes: np.ndarray, window: Window) -> np.ndarray:
         """Filter `planes`, which come from `simd.empty` and are (channel, ...) over `window` grown by the radius."""

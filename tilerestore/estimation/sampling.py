@@ -49,6 +49,11 @@ def read_sample(raster: Raster, windows: list[Window], exclude: Raster | None = 
     return np.where(missing | (np.abs(pixels) >= 1e30 if pixels.itemsize > 2 else False), np.nan, pixels.astype(float))
 
 
+def usual_sample(raster: Raster, exclude: Raster | None = None) -> np.ndarray:
+    """Return the sample that the noise and the prior are estimated from."""
+    return read_sample(raster, sample_windows(raster, 128, 25), exclude)
+
+
 def has_no_data(pixels: np.ndarray, metadata: dict) -> np.ndarray:
     """Mark the pixels that hold the no-data value, or that are wholly transparent. Channels come first."""
     missing = np.zeros(pixels.shape, bool)

@@ -32,13 +32,6 @@ def frequencies(shape: Shape) -> np.ndarray:
     return np.sqrt(y**2 + x**2 + _KNEE**2)
 
 
-def transfer_power(taps: np.ndarray, shape: Shape) -> np.ndarray:
-    """Return a kernel's squared response at each frequency of `numpy.fft.fft2`, even if it is wider than `shape`."""
-    folded = np.zeros(shape)
-    np.add.at(folded, np.ix_(*(np.arange(size) % side for size, side in zip(taps.shape, shape))), taps)
-    return np.abs(np.fft.fft2(folded)) ** 2
-
-
 def periodogram(windows: np.ndarray) -> np.ndarray:
     """Return the windows' mean power at each frequency. White noise of variance v has the power v everywhere."""
     taper = np.outer(*(np.sin(np.pi * (np.arange(size) + 0.5) / size) ** 2 for size in windows.shape[1:]))

@@ -100,6 +100,10 @@ class Raster(ABC):
         pixels = self.read(around)
         return [pixels[window.within(around)].copy() for window in windows]
 
+    def reduced(self) -> Raster | None:
+        """Return the smallest level of the whole image's pyramid, if it has one that can be read."""
+        return None
+
     def identity(self) -> str:
         """Return a text that changes when the pixels do."""
         assert self.path is not None
@@ -166,6 +170,11 @@ class View(Raster):
     def identity(self) -> str:
         plain = self._axes == self.base.dims and not any(self._start)
         return self.base.identity() + ("" if plain else f" {self._start} {self._axes}")
+
+    def reduced(self) -> Raster | None:
+        whole = sorted(self._axes) == sorted(self.base.dims) and self.layout.nbytes == self.base.layout.nbytes
+        smaller = self.base.reduced() if whole and not self._flipped else None
+        return smaller and smaller.transposed(self._axes).renamed(self.dims, self.metadata)
 
     @property
     def root(self) -> Raster:

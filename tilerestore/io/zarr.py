@@ -35,12 +35,19 @@ class ZarrRaster(Raster):
     def __init__(self, array: zarr.Array, location: Path, dims: Dims, metadata: Metadata, path: Path) -> None:
         super().__init__(Layout(dims, array.shape, np.dtype(array.dtype), metadata), path, array.chunks)
         self._array, self._location = array, location
+        self.smallest_level: Path | None = None
 
     def _read(self, window: Window) -> np.ndarray:
         return np.asarray(self._array[window.slices])
 
     def identity(self) -> str:
         return file_identity(self._location)
+
+    def reduced(self) -> Raster | None:
+        if self.smallest_level is None:
+            return None
+        array = zarr.open_array(str(self.smallest_level), mode="r")
+        return ZarrRaster(array, self.smallest_level, self.dims, self.metadata, self.smallest_level)
 
     def check_whole(self) -> None:
         """Zarr reads a missing shard as zeros. We write every shard, so one that is missing was lost."""
@@ -113,6 +120,7 @@ def _read_ome(group: Any, location: Path, path: Path) -> Raster:
     if RECORD in group.attrs:
         metadata[RECORD] = group.attrs[RECORD]
     raster = ZarrRaster(array, location / dataset["path"], dims, metadata, path)
+    raster.smallest_level = location / multiscale["datasets"][-1]["path"]
     if RECORD in metadata:
         raster.check_whole()
     return raster

@@ -2,29 +2,45 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tilerestore.errors import InputError
+from tilerestore.estimation.blur import Blurring, measure_blur
+from tilerestore.estimation.film_base import find_film_base
+from tilerestore.estimation.sampling import usual_sample
 from tilerestore.io.formats import open_raster
 from tilerestore.io.paths import as_path
-from tilerestore.io.raster import Layout
+from tilerestore.io.raster import Layout, Raster
 from tilerestore.model.curve import CurveSensor
 from tilerestore.model.degradation import Auto, Degradation
-from tilerestore.model.noise import HeavyTailedNoise, MultiplicativeNoise, Noise, PoissonGaussianNoise
-from tilerestore.model.psf import LARGEST, PSF, GaussianPSF, KernelPSF, PSFGrid
+from tilerestore.model.film import ScannedFilm
+from tilerestore.model.noise import (
+    CorrelatedNoise,
+    HeavyTailedNoise,
+    MeasuredNoise,
+    MultiplicativeNoise,
+    Noise,
+    PoissonGaussianNoise,
+)
+from tilerestore.model.psf import LARGEST, PSF, EllipticalPSF, GaussianPSF, KernelPSF, PSFGrid
 from tilerestore.model.sensors import FilmSensor, GammaSensor, LinearSensor, Sensor, SRGBSensor
 from tilerestore.model.tables import read_table
+from tilerestore.tiling.region import parse_region
 
+_AUTO = ("auto",)
 _TEXT = (".csv", ".tsv", ".txt", ".dat")
 _NOISES: dict[str, Callable[..., Noise]] = {
     "poisson": PoissonGaussianNoise,
     "multiplicative": MultiplicativeNoise,
     "outliers": HeavyTailedNoise,
+    "grain": CorrelatedNoise,
 }
 _MOST_PSF_VALUES = 2**26
 
@@ -33,46 +49,83 @@ _MOST_PSF_VALUES = 2**26
 class ModelText:
     """Each part is one text for all channels, or one for each. Files are sought from `folder`."""
 
-    psf: Sequence[str]
-    sensor: Sequence[str] = ("auto",)
-    noise: Sequence[str] = ("auto",)
-    saturation: Sequence[str] = ("auto",)
+    psf: Sequence[str] = _AUTO
+    sensor: Sequence[str] = _AUTO
+    noise: Sequence[str] = _AUTO
+    saturation: Sequence[str] = _AUTO
+    film: Sequence[str] = ("none",)
+    film_base: Sequence[str] = _AUTO
     folder: Path = Path()
+    folders: Mapping[str, Path] = field(default_factory=dict)
+    """Where to seek instead for the texts that came from a model file."""
 
     def __post_init__(self) -> None:
         self.files: list[Path] = []
         """The files that were read, which no output may replace."""
+        self._absolute: dict[str, str] = {}
+        self.blurring: Blurring | None = None
+        """How the PSF was found, if it was estimated."""
 
-    def read(self, layout: Layout) -> Degradation | list[Degradation]:
-        parts: dict[str, list] = {
-            "psf": [self._psf(text) for text in self.psf],
-            "sensor": [self._sensor(text, layout) for text in self.sensor],
-            "noise": [_noise(text) for text in self.noise],
-            "saturation": [_saturation(text) for text in self.saturation],
-        }
-        count = max(map(len, parts.values()))
-        for name, values in parts.items():
-            if len(values) not in (1, count):
-                raise InputError(
-                    f"{name} is given {len(values)} times. Give it once, or once for each of {count} channels."
-                )
-        models = [
-            Degradation(**{name: values[c % len(values)] for name, values in parts.items()}) for c in range(count)
+    def read(self, layout: Layout, raster: Raster | None = None) -> Degradation | list[Degradation]:
+        """`layout` gives the range of values. Without a `raster` to measure, the texts are only checked."""
+        sensors = self._scanned([self._sensor(text, layout) for text in self.sensor], raster)
+        parts: dict[str, list] = {"sensor": sensors, "noise": [_noise(text) for text in self.noise]}
+        if [text.lower() for text in self.psf] != ["auto"]:
+            parts["psf"] = [self._psf(text) for text in self.psf]
+        else:
+            self.blurring = measure_blur(raster, sensors) if raster else None
+            parts["psf"] = [self.blurring.psf if self.blurring else GaussianPSF(1)]
+        parts["saturation"], parts["soft_saturation"] = map(list, zip(*map(_saturation, self.saturation)))
+        if (
+            self.blurring
+            and self.blurring.soft_saturation
+            and parts["saturation"] + parts["soft_saturation"] == ["auto", None]
+        ):
+            parts["soft_saturation"] = self.blurring.soft_saturation
+        models = [Degradation(**each) for each in _by_channel(parts)]
+        return models if len(models) > 1 else models[0]
+
+    def _scanned(self, encodings: list[Sensor], raster: Raster | None) -> list[Sensor]:
+        """Put the film, if there is one, in front of the file's encoding."""
+        if [text.lower() for text in self.film] == ["none"]:
+            if [text.lower() for text in self.film_base] != ["auto"]:
+                raise InputError("A film base needs a film. Give one, such as --film gamma:0.6.")
+            return encodings
+        curves = [
+            _numbers("film", text, _split(text)[1], 1)[0]
+            if _split(text)[0] == "gamma"
+            else self._curve(text, "film", "gamma:G")
+            for text in self.film
         ]
-        return models if count > 1 else models[0]
+        bases = [base for text in self.film_base for base in _film_base(text, raster)]
+        return [ScannedFilm(**each) for each in _by_channel({"curve": curves, "base": bases, "encoding": encodings})]
 
-    def _file(self, name: str) -> Path:
-        self.files.append(as_path(name, self.folder))
+    def _curve(self, text: str, name: str, others: str) -> CurveSensor:
+        if table := re.fullmatch(rf"(.+?(?:{'|'.join(map(re.escape, _TEXT))}))(?::(.+))?", text, re.IGNORECASE):
+            return CurveSensor.from_csv(self._file(text, table[1]), table[2])
+        raise InputError(f"The {name} {text!r} is not {others} or FILE.csv.")
+
+    def _file(self, text: str, name: str) -> Path:
+        self.files.append(as_path(name, self.folders.get(text, self.folder)))
+        self._absolute[text] = text.replace(name, str(self.files[-1]), 1)
         return self.files[-1]
+
+    def absolute(self, text: str) -> str:
+        """Return a text that was read, with the whole path of any file in it."""
+        return self._absolute.get(text, text)
 
     def _psf(self, text: str) -> PSF:
         kind, value = _split(text)
         if kind in ("sigma", "fwhm"):
             is_map = re.search(r"\.[a-zA-Z]{3,4}$", value)
-            return GaussianPSF(**{kind: _array(self._file(value)) if is_map else _numbers("psf", text, value, 1)[0]})
-        if not as_path(text, self.folder).exists():
+            return GaussianPSF(
+                **{kind: _array(self._file(text, value)) if is_map else _numbers("psf", text, value, 1)[0]}
+            )
+        if kind == "covariances":
+            return EllipticalPSF(_json(text, value))
+        if not (path := self._file(text, text)).exists():
             raise InputError(f"The PSF {text!r} is not sigma:WIDTH, fwhm:WIDTH, auto or a file that exists.")
-        kernels = _array(self._file(text))
+        kernels = _array(path)
         return PSFGrid(kernels) if kernels.ndim == 4 else KernelPSF(kernels)
 
     def _sensor(self, text: str, layout: Layout) -> Sensor:
@@ -88,9 +141,29 @@ class ModelText:
             return GammaSensor(_numbers("sensor", text, value, 1)[0], white)
         if kind == "film":
             return FilmSensor(*_numbers("sensor", text, value, 2))
-        if table := re.fullmatch(rf"(.+?(?:{'|'.join(map(re.escape, _TEXT))}))(?::(.+))?", text, re.IGNORECASE):
-            return CurveSensor.from_csv(self._file(table[1]), table[2])
-        raise InputError(f"The sensor {text!r} is not auto, linear, srgb, gamma:G, film:ALPHA,BETA or FILE.csv.")
+        return self._curve(text, "sensor", "auto, linear, srgb, gamma:G, film:ALPHA,BETA")
+
+
+def _by_channel(parts: dict[str, list]) -> list[dict[str, Any]]:
+    count = max(map(len, parts.values()))
+    for name, values in parts.items():
+        if len(values) not in (1, count):
+            raise InputError(f"The {name} is given {len(values)} times. Give it once, or for each of {count} channels.")
+    return [{name: values[c % len(values)] for name, values in parts.items()} for c in range(count)]
+
+
+def _film_base(text: str, raster: Raster | None) -> list[float]:
+    kind, value = _split(text)
+    if kind not in ("auto", "region"):
+        return _numbers("film base", text, text, 1, 3)
+    if raster is None:
+        return [1.0]
+    if kind == "auto":
+        return find_film_base(raster)
+    patch = raster.cropped(parse_region(value, raster.shape))
+    return np.nanmedian(usual_sample(patch), axis=(1, 2, 3))[
+        : patch.layout.channels - bool(patch.metadata.get("alpha"))
+    ].tolist()
 
 
 def _array(path: Path) -> np.ndarray:
@@ -118,15 +191,30 @@ def _array(path: Path) -> np.ndarray:
 def _noise(text: str) -> Noise | float | Auto:
     kind, value = _split(text)
     if kind in _NOISES:
-        return _NOISES[kind](*_numbers("noise", text, value, 1, 2))
+        return _NOISES[kind](*_numbers("noise", text, value, *((2, 3) if kind == "grain" else (1, 2))))
+    if kind == "measured":
+        try:
+            return MeasuredNoise(**_json(text, value))
+        except TypeError:
+            raise InputError(f"The noise {text!r} may hold only levels, span, grain and white.") from None
     if value:
         raise InputError(f"The noise {text!r} is not auto, a number, or one of {', '.join(_NOISES)} with its numbers.")
     return "auto" if kind == "auto" else _numbers("noise", text, text, 1)[0]
 
 
-def _saturation(text: str) -> float | Auto | None:
-    kind = _split(text)[0]
-    return None if kind == "none" else "auto" if kind == "auto" else _numbers("saturation", text, text, 1)[0]
+def _saturation(text: str) -> tuple[float | Auto | None, float | None]:
+    """Return the hard level and the soft one."""
+    kind, value = _split(text)
+    if kind == "soft":
+        return "auto", _numbers("saturation", text, value, 1)[0]
+    return None if kind == "none" else "auto" if kind == "auto" else _numbers("saturation", text, text, 1)[0], None
+
+
+def _json(text: str, value: str) -> Any:
+    try:
+        return json.loads(value)
+    except ValueError as error:
+        raise InputError(f"{text[:60]!r} is not as `tilerestore estimate` wrote it: {error}.") from None
 
 
 def _split(text: str) -> tuple[str, str]:

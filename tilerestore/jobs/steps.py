@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tilerestore.errors import InputError
 from tilerestore.io.formats import open_raster
 from tilerestore.io.paths import as_path
 from tilerestore.io.raster import Layout
+from tilerestore.jobs.model_file import ModelKeys
 from tilerestore.tiling.containers import as_image
 from tilerestore.tiling.copying import copy_job
 from tilerestore.tiling.operation import Job
@@ -19,7 +20,6 @@ from tilerestore.tiling.operation import Job
 if TYPE_CHECKING:
     from tilerestore.jobs.model_text import ModelText
 
-Texts = str | float | list[str | float] | None
 Planned = tuple[Job, np.dtype]
 
 
@@ -76,55 +76,48 @@ class Correct(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Restore(Step):
-    """Restores with a model that is given as text."""
+class Restore(Step, ModelKeys):
+    """Restores with a model that is given as text, in a model file, or both."""
 
     do: Literal["restore"] = "restore"
-    psf: Texts = None
-    sensor: Texts = None
-    noise: Texts = None
-    saturation: Texts = None
+    model: str | None = None
     method: Literal["particle", "iterative", "wiener", "bootstrap"] = "particle"
     particles: int | None = None
-    domain: Literal["input", "exposure"] = "input"
+    domain: Literal["input", "exposure", "display"] = "input"
+    white_balance: str | list[float] = "auto"
+    exposure: float = 0.0
     exclude: str | None = None
     seed: int = 0
 
     def plan(self, source: Path, nominal: Layout | None, folder: Path, with_std: bool = False) -> Planned:
         from tilerestore.restoration.api import restore_job
 
-        image = as_image(source)
+        image, text = as_image(source), self._text(folder)
         layout = nominal or image.raster.layout
-        text = self._text(folder)
-        exclude = self.exclude and as_path(self.exclude, folder)
+        exclude = as_path(self.exclude, folder) if self.exclude else None
+        options = (self.method, self.particles, None, self.domain, with_std, exclude, self.seed)
         job = restore_job(
-            image,
-            text.read(layout),
-            self.method,
-            self.particles,
-            None,
-            self.domain,
-            with_std,
-            exclude or None,
-            self.seed,
+            image, text.read(layout, image.raster), *options, self._gains(), self.exposure, layout.full_scale
         )
         job.other_inputs = text.files
-        return job, layout.dtype if self.domain == "input" else np.dtype(np.float32)
+        if text.blurring:
+            job.used["psf found from"] = f"{text.blurring.how}: FWHM {text.blurring.psf.fwhm:.2f} px"
+        return job, np.dtype(np.float32) if self.domain == "exposure" else layout.dtype
 
     def files(self, folder: Path) -> list[Path]:
         text = self._text(folder)
         text.read(Layout(("y", "x"), (1, 1), np.dtype(np.float32)))
-        return text.files + ([open_raster(as_path(self.exclude, folder)).files[0]] if self.exclude else [])
+        return text.files + (open_raster(as_path(self.exclude, folder)).files if self.exclude else [])
 
     def _text(self, folder: Path) -> ModelText:
-        from tilerestore.jobs.model_text import ModelText
+        if self.psf is None and self.model is None:
+            raise InputError("Give the blur with --psf, such as sigma:1.2 or auto, or give a --model file.")
+        return self.as_text(folder, as_path(self.model, folder) if self.model else None)
 
-        if self.psf is None:
-            raise InputError("A restore needs a psf.")
-        return ModelText(
-            as_texts(self.psf), as_texts(self.sensor), as_texts(self.noise), as_texts(self.saturation), folder
-        )
-
-
-def as_texts(value: Texts) -> list[str]:
-    return [str(each) for each in (value if isinstance(value, list | tuple) else ["auto" if value is None else value])]
+    def _gains(self) -> Any:
+        if not isinstance(self.white_balance, str) or not self.white_balance[:1].isdigit():
+            return self.white_balance
+        try:
+            return [float(gain) for gain in self.white_balance.split(",")]
+        except ValueError:
+            return self.white_balance

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tilerestore.display import Described
 from tilerestore.errors import InputError, checked_number
-from tilerestore.model.noise import GaussianNoise, Noise
+from tilerestore.model.noise import ChannelNoise, GaussianNoise, Noise
 from tilerestore.model.psf import PSF, as_psf
 from tilerestore.model.sensors import LinearSensor, Sensor
 
@@ -33,6 +33,9 @@ class Degradation(Described):
     saturation
         The recorded value at which the sensor is full, or None. "auto" is the top of an integer image's bit depth,
         and None for floats.
+    soft_saturation
+        A recorded value above which the curve bends by an unknown amount, as a plate's does. Such pixels and their
+        surroundings are kept as they were recorded, so that bright stars stay solid.
 
     Examples
     --------
@@ -52,6 +55,7 @@ class Degradation(Described):
         sensor: Sensor = _LINEAR,
         noise: Noise | float | Auto = "auto",
         saturation: float | Auto | None = "auto",
+        soft_saturation: float | None = None,
     ) -> None:
         if not isinstance(sensor, Sensor):
             raise InputError(f"sensor must be a sensor such as LinearSensor() or FilmSensor(...), not {sensor!r}.")
@@ -64,9 +68,11 @@ class Degradation(Described):
         self.saturation: float | Auto | None = "auto"
         if not _is_auto(saturation):
             self.saturation = None if saturation is None else checked_number("saturation", saturation)
+        self.soft_saturation = None if soft_saturation is None else checked_number("soft_saturation", soft_saturation)
 
     def facts(self) -> dict[str, str]:
-        return {name: "none" if value is None else str(value) for name, value in vars(self).items()}
+        facts = {name: str(value) for name, value in vars(self).items() if value is not None}
+        return facts | {"saturation": facts.get("saturation", "none")}
 
     def settings(self) -> dict[str, str]:
         """Describe the model for a record, so that any change to it changes the text."""
@@ -82,14 +88,19 @@ Models = Degradation | Sequence[Degradation]
 
 def per_channel(model: Models, channels: int, colours: int) -> list[Degradation]:
     """Return a model for each of the first `colours` channels. Any other is alpha."""
-    models = list(model) if isinstance(model, list | tuple) else [model] * colours
+    models: list[Any] = list(model) if isinstance(model, list | tuple) else [model] * colours
     if not all(isinstance(each, Degradation) for each in models):
         raise InputError(
             "The model must be a Degradation, or a list with one for each channel. Wrap a PSF: Degradation(psf)."
         )
     if len(models) not in (colours, channels):
         raise InputError(f"There are {len(models)} models for {colours} channels. Give one, or one for each channel.")
-    return models[:colours]  # type: ignore[return-value]
+    for c, each in enumerate(models[:colours]):
+        if isinstance(each.noise, ChannelNoise):
+            if len(each.noise.channels) != colours:
+                raise InputError(f"The noise is for {len(each.noise.channels)} channels, but there are {colours}.")
+            models[c] = each.replace(noise=each.noise.channels[c])
+    return models[:colours]
 
 
 def _content(value: object) -> str:

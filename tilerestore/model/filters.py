@@ -121,6 +121,13 @@ def look_up(table: np.ndarray, values: np.ndarray, span: tuple[float, float]) ->
     return table.take(index) + (steps - whole) * np.diff(table).take(index)
 
 
+def transfer_power(taps: np.ndarray, shape: Shape) -> np.ndarray:
+    """Return a kernel's squared response at each frequency of `numpy.fft.fft2`, even if it is wider than `shape`."""
+    folded = np.zeros(shape)
+    np.add.at(folded, np.ix_(*(np.arange(size) % side for size, side in zip(taps.shape, shape))), taps)
+    return np.abs(np.fft.fft2(folded)) ** 2
+
+
 def halved(image: np.ndarray) -> np.ndarray:
     """Return the means of 2 x 2 pixels, repeating an odd last row or column."""
     if image.shape[0] % 2 or image.shape[1] % 2:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tilerestore.errors import InputError, checked_number
+from tilerestore.model.filters import Filter, gaussian_taps, look_up, transfer_power
+from tilerestore.window import Shape
 
 
 class Law(NamedTuple):
@@ -35,18 +39,47 @@ class Law(NamedTuple):
         return (inlier / np.maximum(inlier + outlier, 1e-37)).astype(np.float32)
 
 
+class Grain(NamedTuple):
+    """Noise that a Gaussian of `sigma` has smoothed, plus a share `white` of the variance that it has not."""
+
+    sigma: float
+    white: float
+
+    @property
+    def peak(self) -> float:
+        """The power at the lowest frequencies, for a variance of 1."""
+        return self.white + (1 - self.white) / float(np.square(gaussian_taps(self.sigma)).sum())
+
+    def power(self, shape: Shape) -> np.ndarray:
+        """Return the power at each frequency of `numpy.fft.fft2`, for a variance of 1."""
+        return self.white + (self.peak - self.white) * transfer_power(gaussian_taps(self.sigma), shape)
+
+    def sample(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+        taps = gaussian_taps(self.sigma)
+        smoothed = Filter(taps / np.linalg.norm(taps))(random.standard_normal(np.add(shape, len(taps) - 1), np.float32))
+        return math.sqrt(1 - self.white) * smoothed + math.sqrt(self.white) * random.standard_normal(shape, np.float32)
+
+
 class Noise:
     """The base of the noise models."""
 
     std: float
+    grain: Grain | None = None
+    """How neighbouring pixels' noise is tied together, if it is."""
 
     @property
     def law(self) -> Law:
         return Law(self.std**2)
 
+    def variance(self, clean: np.ndarray) -> np.ndarray | float:
+        """Return the variance about these noise-free recorded values."""
+        return self.law.variance(clean)
+
     def add_to(self, clean: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        spread = np.sqrt(self.law.variance(clean), dtype=np.float32)
-        return clean + spread * random.standard_normal(clean.shape, np.float32)
+        spread = np.sqrt(self.variance(clean)).astype(np.float32)
+        return clean + spread * (
+            self.grain.sample(clean.shape, random) if self.grain else random.standard_normal(clean.shape, np.float32)
+        )
 
     def __repr__(self) -> str:
         numbers = [f"{name}={value:.4g}" for name, value in vars(self).items() if isinstance(value, float)]
@@ -128,3 +161,50 @@ class HeavyTailedNoise(Noise):
     def add_to(self, clean: np.ndarray, random: np.random.Generator) -> np.ndarray:
         wild = clean + self.law.spread * random.standard_cauchy(clean.shape)
         return np.where(random.random(clean.shape) < self.outliers, wild, super().add_to(clean, random))
+
+
+class MeasuredNoise(Noise):
+    """Gaussian noise whose level may follow the signal, and which may be grainy. `estimate_noise` gives one.
+
+    Parameters
+    ----------
+    levels
+        The standard deviation at recorded values spread evenly over `span`, or just one.
+    grain, white
+        The sigma in pixels of a Gaussian that has smoothed the noise, and the share of the variance that it has not.
+    """
+
+    def __init__(self, levels: Sequence[float], span: Sequence[float] = (0, 1), grain: float = 0, white: float = 0):
+        self.levels = tuple(checked_number("A noise level", level, least=0) for level in levels)
+        low, high = (checked_number("The noise's span", end) for end in span)
+        if not self.levels or low >= high or not 0 <= white <= 1 or not 0 <= grain <= 8:
+            raise InputError("Noise needs a level, a rising span, a grain of 0 to 8 px and a white share of 0 to 1.")
+        self.span, self.std = (low, high), math.sqrt(np.mean(np.square(self.levels)))
+        self.grain = Grain(float(grain), float(white)) if grain and white < 1 else None
+
+    def variance(self, clean: np.ndarray) -> np.ndarray | float:
+        return np.square(look_up(np.array(self.levels), clean, self.span)) if self.levels[1:] else self.std**2
+
+    def __repr__(self) -> str:
+        level = (
+            f"{self.levels[0]:.4g} to {self.levels[-1]:.4g} with the signal" if self.levels[1:] else f"{self.std:.4g}"
+        )
+        return f"{type(self).__name__}(std={level}{f', grain={self.grain.sigma:g}' if self.grain else ''})"
+
+
+class CorrelatedNoise(MeasuredNoise):
+    """Noise like film grain: white noise smoothed by a Gaussian of sigma `grain` pixels, then scaled to `std`."""
+
+    def __init__(self, std: float, grain: float, white: float = 0.0) -> None:
+        super().__init__([std], grain=grain, white=white)
+
+
+class ChannelNoise(Noise):
+    """A noise model for each channel. `std` is their root mean square."""
+
+    def __init__(self, channels: Sequence[Noise]) -> None:
+        self.channels = tuple(channels)
+        self.std = math.sqrt(np.mean([each.std**2 for each in channels]))
+
+    def __repr__(self) -> str:
+        return f"ChannelNoise{self.channels}"

@@ -167,6 +167,25 @@ class PSFGrid(PSF):
         return "PSFGrid({} rows of {} kernels, {} x {} px)".format(*self.grid, *self.kernels.shape[:0:-1])
 
 
+class EllipticalPSF(PSFGrid):
+    """A grid of Gaussians, each given by its covariance (yy, yx, xx). `estimate_psf` gives one for uneven stars."""
+
+    def __init__(self, covariances: ArrayLike) -> None:
+        self.covariances = _numbers(covariances, "A grid of covariances", 3)
+        yy, yx, xx = np.moveaxis(self.covariances, -1, 0)[..., None, None]
+        if np.any((yy <= 0) | (yy * xx <= yx**2)):
+            raise InputError("Each covariance (yy, yx, xx) of the PSF must be positive definite.")
+        radius = int(4 * math.sqrt(self.covariances.max()) + 0.5)
+        _check_size(2 * radius + 1, "The PSF")
+        y, x = np.indices((2 * radius + 1,) * 2) - radius
+        super().__init__(np.exp(-0.5 * (xx * y**2 - 2 * yx * y * x + yy * x**2) / (yy * xx - yx**2)))
+
+    @property
+    def fwhm(self) -> float:
+        yy, yx, xx = np.moveaxis(self.covariances, -1, 0)
+        return float(np.median((yy * xx - yx**2) ** 0.25)) * FWHM_PER_SIGMA
+
+
 def as_psf(psf: PSF | ArrayLike) -> PSF:
     return psf if isinstance(psf, PSF) else KernelPSF(psf)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack, get_args
 import numpy as np
 
 from tilerestore.errors import InputError, checked_choice, checked_count
-from tilerestore.estimation.sampling import colour_channels, read_sample, sample_windows
+from tilerestore.estimation.sampling import colour_channels, usual_sample
 from tilerestore.io.metadata import COLOUR, RECORD, VALUES, without
 from tilerestore.io.paths import PathLike
 from tilerestore.io.raster import Layout, Raster
@@ -16,6 +16,7 @@ from tilerestore.model.degradation import Models, per_channel
 from tilerestore.model.prior import ARPrior
 from tilerestore.model.sensors import LinearSensor
 from tilerestore.restoration.channels import Group, complete
+from tilerestore.restoration.display import WhiteBalance, display_tones
 from tilerestore.restoration.operation import Restore
 from tilerestore.tiling.containers import Image, ImageLike, as_image, as_mask
 from tilerestore.tiling.operation import Job
@@ -23,9 +24,8 @@ from tilerestore.tiling.options import RunOptions
 from tilerestore.tiling.run import run
 
 Method = Literal["particle", "iterative", "wiener", "bootstrap"]
-Domain = Literal["input", "exposure"]
+Domain = Literal["input", "exposure", "display"]
 _PARTICLES = {"particle": (16, 256), "bootstrap": (200, 10_000)}  # The default, and the limit.
-_SAMPLE_SIDE, _SAMPLE_COUNT = 128, 16
 
 
 def restore(
@@ -42,6 +42,8 @@ def restore(
     std_out: PathLike | None = None,
     channel_axis: int | str | None = None,
     seed: int = 0,
+    white_balance: WhiteBalance = "auto",
+    exposure: float = 0.0,
     **options: Unpack[RunOptions],
 ) -> Any:
     """Undo a scan's blur, sensor curve and noise.
@@ -60,7 +62,7 @@ def restore(
     prior
         The image model, fitted from the scan if left out. "particle" leans its local models towards it.
     domain
-        "input" sends the result back through the sensor curve; "exposure" does not.
+        "input" sends the result back through the sensor curve; "exposure" does not; "display" gives an sRGB positive.
     return_std
         Also return each pixel's standard deviation, in the result's units.
     exclude
@@ -71,6 +73,8 @@ def restore(
         The axis of an unlabelled array that holds channels.
     seed
         With each pixel's position, fixes the particles' random numbers.
+    white_balance, exposure
+        For "display": "auto", "none" or a gain for each channel; and stops to add to the metered exposure.
     **options
         See `RunOptions`.
 
@@ -92,7 +96,7 @@ def restore(
         raise InputError("To store the standard deviation, give both out= and std_out=.")
     source = as_image(image, channel_axis)
     with_std = return_std or std_out is not None
-    job = restore_job(source, model, method, particles, prior, domain, with_std, exclude, seed)
+    job = restore_job(source, model, method, particles, prior, domain, with_std, exclude, seed, white_balance, exposure)
     results = run(job, source, [path for path in (out, std_out) if path is not None], options)
     return results[0] if isinstance(results, tuple) and not return_std else results
 
@@ -107,18 +111,31 @@ def restore_job(
     with_std: bool = False,
     exclude: ImageLike | None = None,
     seed: int = 0,
+    white_balance: WhiteBalance = "auto",
+    exposure: float = 0.0,
+    white: float | None = None,
 ) -> Job:
     raster = image.raster
     checked_choice("domain", domain, get_args(Domain))
     count = _checked_options(checked_choice("method", method, get_args(Method)), particles, prior, with_std)
     seed = checked_count("seed", seed, 0, 2**53)
     mask = None if exclude is None else as_mask(exclude, image)
-    sample = read_sample(raster, sample_windows(raster, _SAMPLE_SIDE, _SAMPLE_COUNT), mask)
+    sample = usual_sample(raster, mask)
     models = per_channel(model, raster.layout.channels, colour_channels(raster, sample))
     channels, groups = complete(models, sample, raster.layout, prior)
     if method in ("wiener", "bootstrap"):
         groups = [Group([c], np.ones((1, 1))) for c in range(len(channels))]
-    operation = Restore(raster.layout, channels, groups, method, count, seed, domain, mask.dims if mask else None)
+    curves: list[Any] = [
+        each.sensor.record if domain == "input" and not isinstance(each.sensor, LinearSensor) else None
+        for each in models
+    ]
+    if domain == "display":
+        curves = display_tones(
+            raster, [each.sensor for each in models], white_balance, exposure, white or raster.layout.full_scale or 1.0
+        )
+    elif exposure or not (isinstance(white_balance, str) and white_balance == "auto"):
+        raise InputError("white_balance and exposure are for the display domain. Choose that, or leave them out.")
+    operation = Restore(raster.layout, channels, groups, method, count, seed, curves, mask.dims if mask else None)
     settings = {
         "models": [each.settings() for each in models],
         "method": method,
@@ -126,8 +143,8 @@ def restore_job(
         "prior": prior and repr(prior),
         "domain": domain,
         "seed": seed,
-    }
-    used = {
+    } | ({"white_balance": white_balance, "exposure": exposure} if domain == "display" else {})
+    used: dict[str, Any] = {
         "method": method,
         "psf": [str(channel.psf) for channel in channels],
         "sensor": [str(channel.sensor) for channel in channels],
@@ -136,9 +153,13 @@ def restore_job(
         "sky": [channel.has_sky for channel in channels],
         "spectrum": [vars(channel.spectrum) for channel in channels],
     } | ({"scan": str(operation.reach)} if method == "particle" else {})
-    same_units = domain == "input" or all(isinstance(each.sensor, LinearSensor) for each in models)
-    sources = [raster] if mask is None else [raster, mask]
-    return Job(operation, sources, _layouts(raster, same_units)[: 1 + with_std], settings, used)
+    if soft := [channel.soft_saturation for channel in channels if channel.soft_saturation is not None]:
+        used["kept as recorded above"] = soft
+    same_units = domain == "input" or (
+        domain == "exposure" and all(isinstance(each.sensor, LinearSensor) for each in models)
+    )
+    layouts = _layouts(raster, same_units, domain == "display")[: 1 + with_std]
+    return Job(operation, [raster] if mask is None else [raster, mask], layouts, settings, used)
 
 
 def _checked_options(method: str, particles: int | None, prior: ARPrior | None, with_std: bool) -> int:
@@ -156,8 +177,12 @@ def _checked_options(method: str, particles: int | None, prior: ARPrior | None, 
     return 0
 
 
-def _layouts(raster: Raster, same_units: bool) -> list[Layout]:
+def _layouts(raster: Raster, same_units: bool, for_display: bool) -> list[Layout]:
     """Describe the result and its standard deviation, dropping the metadata that is no longer true of them."""
     metadata = without(raster.metadata, RECORD, *(() if same_units else (*COLOUR, "bit_depth")))
     of_std = without(metadata, *COLOUR, *VALUES, "alpha") | ({"nodata": np.nan} if "nodata" in metadata else {})
+    if for_display:
+        metadata |= {"colour_space": "srgb"} | {
+            key: raster.metadata[key] for key in ("bit_depth",) if key in raster.metadata
+        }
     return [replace(raster.layout, dtype=np.dtype(np.float32), metadata=each) for each in (metadata, of_std)]

@@ -11,10 +11,10 @@ import numpy as np
 
 from tilerestore.estimation.noise import measure_noise
 from tilerestore.estimation.sky import has_sky
-from tilerestore.estimation.spectrum import fit_spectrum, transfer_power
+from tilerestore.estimation.spectrum import fit_spectrum
 from tilerestore.io.raster import Layout
 from tilerestore.model.degradation import Degradation
-from tilerestore.model.filters import fill_holes, smooth
+from tilerestore.model.filters import fill_holes, smooth, transfer_power
 from tilerestore.model.noise import Noise
 from tilerestore.model.prior import ARPrior
 from tilerestore.restoration.local_prior import SUPPORT
@@ -60,16 +60,18 @@ def _channel(
 ) -> tuple[Channel, np.ndarray]:
     """Return the channel, and its sample's detail as exposure."""
     saturation = layout.full_scale if isinstance(model.saturation, str) else model.saturation
-    noise = model.noise if isinstance(model.noise, Noise) else measure_noise(windows, saturation)
+    least_blur = 0.0 if model.psf.straggles else min(0.9 * float(model.psf.breadths.min()), 1.5)
+    noise = model.noise if isinstance(model.noise, Noise) else measure_noise(windows, saturation, least_blur)
     recorded = _without_faults(windows, noise)
     # Rounding to integers is noise too. A count of zero does not mean that the mean is zero.
     least = max(12**-0.5 * (layout.dtype.kind != "f"), noise.law.gain / 2, _power_of_two(1e-4 * _size(recorded)))
     clean = np.stack([smooth(window, 1.0) for window in recorded]).astype(float)
-    spread = np.maximum(np.sqrt(noise.law.variance(clean)), least)
+    spread = np.maximum(np.sqrt(noise.variance(clean)), least)
     exposure = model.sensor.expose(recorded)
     noise_power = max(float(np.mean(np.square(model.sensor.tangent(clean, spread)[1] * spread))), 1e-300)
     middle = model.psf.kernels[np.argsort(model.psf.breadths)[len(model.psf.kernels) // 2]]
-    spectrum = fit_spectrum(exposure, transfer_power(middle, exposure.shape[1:]), noise_power)
+    colour = noise.grain.power(exposure.shape[1:]) if noise.grain else 1.0
+    spectrum = fit_spectrum(exposure, transfer_power(middle, exposure.shape[1:]), noise_power * colour)
     usual = ARPrior.from_spectrum(prior.spectrum(_GRID), 0, SUPPORT).coefficients if prior else _USUAL
     prior = prior or ARPrior.from_spectrum(spectrum.power(_GRID), spectrum.mean)
     unit = _power_of_two(math.hypot(_size(exposure), math.sqrt(noise_power)))
@@ -77,7 +79,18 @@ def _channel(
     sky = has_sky(model.sensor.expose(windows), math.sqrt(noise_power))
     detail = np.stack([window - smooth(window, 3.0) for window in calm]).ravel() * unit
     return Channel(
-        model.psf, model.sensor, noise, saturation, least, unit, spectrum, sky, noise_power, prior, usual
+        model.psf,
+        model.sensor,
+        noise,
+        saturation,
+        model.soft_saturation,
+        least,
+        unit,
+        spectrum,
+        sky,
+        noise_power,
+        prior,
+        usual,
     ), detail
 
 

@@ -12,9 +12,12 @@ import numpy as np
 from tilerestore import simd
 from tilerestore.jit import Rows, kernel
 from tilerestore.model.blur import Blur
+from tilerestore.model.filters import smooth
+from tilerestore.model.noise import Grain
 from tilerestore.simd import LANES, load, store
 
 _STEPS_PER_ROOT = 1.3  # Steps for each unit of the condition number's square root.
+_LEAST_WHITE = 0.03  # Grain's finest frequencies are never believed to be quieter than this share of its peak.
 _EDGE = 0.875  # With n steps, eigenvalues down to (this / n)**2 are aimed at.
 
 
@@ -44,8 +47,8 @@ def _advance(
 class DataStep:
     """Solves one channel's problem again and again."""
 
-    def __init__(self, blur: Blur) -> None:
-        self._blur = blur
+    def __init__(self, blur: Blur, grain: Grain | None = None) -> None:
+        self._blur, self._grain = blur, grain
         self._padded, self._dual = blur.padded()
         # Kernels run to the end of a row's last vector. Zero precision there keeps the padding zero.
         self._residual, self._gram, self._trust, self._step = (simd.zeros(*blur.window.shape) for _ in range(4))
@@ -70,6 +73,11 @@ class DataStep:
         # The surer the data, the worse the conditioning, and the more steps it takes.
         sure = np.sort(self._trust[::16, ::16], axis=None)
         least = max(1 - bound * float(sure[int(0.8 * len(sure))]), 1e-6)
+        if self._grain:
+            white = max(self._grain.white / self._grain.peak, _LEAST_WHITE)
+            least *= math.sqrt(white)
+            with np.errstate(divide="ignore"):
+                weight = np.where(self._trust > 0, (1 - white) * (1 / self._trust - bound), np.float32(0))
         steps = min(max(math.ceil(_STEPS_PER_ROOT / math.sqrt(least)), 2), most)
         low = (_EDGE / steps) ** 2
         middle, half = (1 + low) / 2, (1 - low) / 2
@@ -77,6 +85,8 @@ class DataStep:
         ratio, pace, momentum = half / middle, 1 / middle, 0.0
         for _ in range(steps):
             self._blur.gram(self._padded, self._gram)
+            if self._grain:  # The noise's covariance takes the place of the identity.
+                self._gram += weight * (smooth(self._dual, math.sqrt(2) * self._grain.sigma) - self._dual)
             _advance(self._residual, self._gram, self._trust, bound, pace, momentum, self._step, self._dual)
             following = 1 / (2 * middle / half - ratio)
             ratio, pace, momentum = following, 2 * following / half, following * ratio

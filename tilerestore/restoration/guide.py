@@ -65,7 +65,7 @@ def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.n
     """Return each channel's exposure over the frame. The rows of `colours` mix channels into unrelated pictures."""
     first, change = _schedule(observations)
     denoise, variance = Denoiser(first.shape), simd.empty(*first.shape)
-    steps = [DataStep(observation.blur) for observation in observations]
+    steps = [DataStep(observation.blur, observation.channel.noise.grain) for observation in observations]
     scenes = current = [observation.start for observation in observations]
     evidence: dict[int, Evidence] = {}
     rounds = STRAGGLING_ROUNDS if any(each.channel.psf.straggles for each in observations) else ROUNDS

@@ -34,6 +34,7 @@ class Channel:
     sensor: Sensor
     noise: Noise
     saturation: float | None
+    soft_saturation: float | None
     least_noise: float
     """A floor under the noise's standard deviation, where a model would give none."""
     unit: float
@@ -49,7 +50,7 @@ class Channel:
 
     def spread(self, clean: np.ndarray) -> np.ndarray | float:
         """Return the noise's standard deviation about these recorded values."""
-        variance = self.noise.law.variance(clean)
+        variance = self.noise.variance(clean)
         if isinstance(variance, np.ndarray):
             return np.maximum(np.sqrt(variance), np.float32(self.least_noise))
         return max(math.sqrt(variance), self.least_noise)
@@ -60,7 +61,7 @@ class Evidence(NamedTuple):
 
     target: np.ndarray
     precision: np.ndarray
-    """One over the noise's variance, and 0 where a pixel says nothing."""
+    """One over the noise's power at the lowest frequencies, and 0 where a pixel says nothing."""
 
 
 def _spikes(pixels: np.ndarray, channel: Channel) -> np.ndarray:
@@ -96,6 +97,15 @@ class Observation:
         usable &= ~excluded
         if channel.psf.kernels.max() < 0.5:
             usable &= ~_spikes(pixels if usable.all() else np.where(usable, pixels, np.nan), channel)
+        self._bright: tuple[np.ndarray, np.ndarray] | None = None
+        if channel.soft_saturation is not None and (bright := usable & (pixels > channel.soft_saturation)).any():
+            # No blur explains a swollen star, so the solver must not see it, or it would ring.
+            near = smooth(bright, 1.0) > 0
+            self._bright = (
+                frame.take(smooth(smooth(near, 0.8) > 0, 1.0) * usable, held),
+                frame.take(np.where(usable, pixels, 0), held),
+            )
+            usable &= ~near
         if not usable.all():
             usual = channel.sensor.record(np.array(channel.spectrum.mean))
             pixels = fill_holes(pixels, usable, float(usual))
@@ -149,6 +159,14 @@ class Observation:
     def inverted(self) -> np.ndarray:
         return self.channel.sensor.expose(self.calm) / np.float32(self.channel.unit)
 
+    def settled(self, exposure: np.ndarray, block: Window) -> np.ndarray:
+        """Finish a block's exposure, in the caller's units. Softly saturated spots fade into the recording."""
+        exposure = np.maximum(exposure, self.darkest(block)) * np.float32(self.channel.unit)
+        if self._bright is None:
+            return exposure
+        kept, recorded = (plane[block.within(self.frame)] for plane in self._bright)
+        return exposure + kept * (self.channel.sensor.expose(recorded) - exposure)
+
     def darkest(self, window: Window) -> np.ndarray:
         """Return the least exposure that each pixel may be restored to.
 
@@ -175,7 +193,7 @@ class Observation:
         exposure, slope = channel.sensor.tangent(anchor, spread)
         target = (exposure + (recorded - anchor) * slope) / np.float32(channel.unit)
         variance = np.square(slope * (spread / channel.unit)).clip(LARGEST**-2, LARGEST**2)
-        precision = self.usable[self.inner] / variance
+        precision = self.usable[self.inner] / (variance * channel.noise.grain.peak if channel.noise.grain else variance)
         if self.saturated is not None:
             precision *= ~self.saturated[self.inner] | (clean < recorded)  # A bound says nothing once it is met.
         if channel.noise.law.outliers:  # The estimate has an error of its own, taken to be as large as the noise.

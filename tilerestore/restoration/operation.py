@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from tilerestore import simd
 from tilerestore.estimation.sampling import has_no_data
 from tilerestore.io.raster import Dims, Layout
-from tilerestore.model.sensors import LinearSensor
 from tilerestore.restoration import bootstrap, guide, particle, uncertainty, wiener
 from tilerestore.restoration.channels import Group
 from tilerestore.restoration.lanes import LANE_WIDTH
@@ -35,7 +34,8 @@ class Restore(Operation):
     method: str
     particles: int
     seed: int
-    domain: str
+    curves: Sequence[Callable | None]
+    """For each channel, the way from exposure to the units that are wanted, if those differ."""
     mask_dims: Dims | None
 
     name = "restore"
@@ -87,7 +87,11 @@ class Restore(Operation):
                 if found.state is not None:
                     states[name] = found.state
                 for c, observation, exposure, variance in zip(group.channels, seen, found.exposure, found.variance):
-                    self._deliver(observation, block, exposure, variance, [result[c] for result in results])
+                    light, curve = observation.settled(exposure, block), self.curves[c]
+                    results[0][c] = curve(light) if curve else light
+                    for result in results[1:]:
+                        std = np.sqrt(variance) * np.float32(observation.channel.unit)
+                        result[c] = uncertainty.through_curve(curve, light, std) if curve else std
             if (nodata := self.layout.metadata.get("nodata")) is not None and abs(nodata) < 1e30:
                 results[0][results[0] == nodata] += np.float32(max(abs(nodata) * 1e-6, 1e-30))  # These are not holes.
             passed = missing[:, *block.within(near)]
@@ -126,20 +130,3 @@ class Restore(Operation):
             unseen = [uncertainty.unseen_variance(*pair)[inside] for pair in zip(seen, predicted)]
             found = found._replace(variance=[a + b for a, b in zip(found.variance, unseen)])
         return found
-
-    def _deliver(
-        self,
-        observation: Observation,
-        block: Window,
-        exposure: np.ndarray,
-        variance: np.ndarray | None,
-        results: Arrays,
-    ) -> None:
-        """Write the picture, and its standard deviation if that is wanted, in the units asked for."""
-        channel = observation.channel
-        exposure = np.maximum(exposure, observation.darkest(block)) * np.float32(channel.unit)
-        plain = self.domain == "exposure" or isinstance(channel.sensor, LinearSensor)
-        results[0][...] = exposure if plain else channel.sensor.record(exposure)
-        if len(results) > 1 and variance is not None:
-            std = np.sqrt(variance) * np.float32(channel.unit)
-            results[1][...] = std if plain else uncertainty.through_curve(channel.sensor.record, exposure, std)

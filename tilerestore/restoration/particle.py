@@ -87,13 +87,24 @@ def predict(observations: Sequence[Observation], colours: np.ndarray, guides: Se
         # The guide cannot be far wrong where the data are good, so a pull that is large for the noise is distrusted.
         doubt = 6.7 * noise * breadth(observations) ** 3.5 * (1 + contrast / noise) ** 0.36
         predicted.append(guide + pull * (0.63 * doubt / (doubt + smooth(np.square(pull), 2.0))))
-    return mixed(colours.T, predicted)
+    return [
+        _with_flux(each, scene) if each.channel.has_sky else scene
+        for each, scene in zip(observations, mixed(colours.T, predicted))
+    ]
+
+
+def _with_flux(observation: Observation, scene: np.ndarray) -> np.ndarray:
+    """Give stars back the light that denoising took: each pixel may grow in proportion to its height over the sky."""
+    height = np.maximum(scene - smooth(scene, 3.0) - 0.5 * np.sqrt(observation.noise_variance), 0)
+    return _refit(observation, scene, 0.2, np.square(height))
 
 
 def _refit(observation: Observation, scene: np.ndarray, scale: float, freedom: np.ndarray) -> np.ndarray:
     blurred, freedom = observation.blur.forward(scene), simd.filled(freedom[observation.inner])
     evidence = observation.evidence(blurred)
-    return scene + DataStep(observation.blur).move(blurred, *evidence, freedom, scale, _REFIT_STEPS)
+    return scene + DataStep(observation.blur, observation.channel.noise.grain).move(
+        blurred, *evidence, freedom, scale, _REFIT_STEPS
+    )
 
 
 def without_scan(observations: Sequence[Observation], predicted: Sequence[np.ndarray], block: Window) -> Refined:

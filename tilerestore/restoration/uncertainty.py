@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilerestore.estimation.spectrum import frequencies, transfer_power
-from tilerestore.model.filters import doubled, halved, look_up, smooth, total
+from tilerestore.estimation.spectrum import frequencies
+from tilerestore.model.filters import doubled, halved, look_up, smooth, total, transfer_power
 from tilerestore.restoration.observation import Observation
 
 _GRID = (32, 32)

@@ -23,6 +23,8 @@ def solve(observation: Observation) -> np.ndarray:
     shape = tuple(fft.next_fast_len(size, real=True) for size in padded.shape)
     spectrum = fft.rfft2(padded, shape)
     ratio = (channel.noise_power / channel.prior.spectrum(shape)[:, : spectrum.shape[1]]).astype(np.float32)
+    if channel.noise.grain:
+        ratio *= channel.noise.grain.power(shape)[:, : spectrum.shape[1]]
     ratio = np.maximum(ratio, np.float32(_LEAST_RATIO))
     result = np.zeros(blur.window.shape, np.float32)
     for term in blur.terms:

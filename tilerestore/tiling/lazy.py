@@ -136,7 +136,7 @@ class DaskRaster(GraphRaster):
     @property
     def files(self) -> list[Path]:
         jobs = [getattr(layer, "job", None) for layer in getattr(self.array.dask, "layers", {}).values()]
-        return [path for job in jobs if job for source in job.sources for path in source.files]
+        return [path for job in jobs if job for path in job.files]
 
 
 def _plain(chunk: Any) -> np.ndarray:

@@ -85,6 +85,11 @@ class Job:
     other_inputs: list[Path] = field(default_factory=list)
     """Files besides the sources that no output may replace."""
 
+    @property
+    def files(self) -> list[Path]:
+        """Every file that the job reads."""
+        return [*self.other_inputs, *(path for source in self.sources for path in source.files)]
+
     def identity(self) -> tuple[str, list[str]]:
         """Return a text that changes whenever the outputs' pixels would, and one such for each source."""
         sources = [source.identity() for source in self.sources]

@@ -11,7 +11,7 @@ from tilerestore.errors import InputError
 from tilerestore.io.metadata import resampled
 from tilerestore.tiling.copying import Copy, copy_job
 from tilerestore.tiling.operation import Arrays, Job, TileOperation
-from tilerestore.window import Window
+from tilerestore.window import Shape, Window
 
 _SIDE = 2048
 
@@ -46,16 +46,22 @@ class Cropped(TileOperation):
                 output[part.within(window)] = result[part.shift(self._region.start).within(blocks)]
 
 
+def parse_region(text: str, shape: Shape) -> Window:
+    if not (match := re.fullmatch(r"\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*[,xX]\s*(\d+)\s*", text)):
+        raise InputError(f"The region must be X,Y,WIDTH,HEIGHT in whole pixels, not {text!r}.")
+    x, y, width, height = map(int, match.groups())
+    region = Window.whole(shape[:-2]) + Window((y, x), (y + height, x + width))
+    if 0 in region.shape or region.clip(shape) != region:
+        raise InputError(f"The region {text} is empty, or reaches outside the image of {shape[-1]} x {shape[-2]} px.")
+    return region
+
+
 def in_region(job: Job, text: str | None) -> Job:
     """Return the job for the region ``X,Y,WIDTH,HEIGHT`` of its output, or the whole job if there is none."""
     if text is None:
         return job
-    if not (match := re.fullmatch(r"\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*[,xX]\s*(\d+)\s*", text)):
-        raise InputError(f"The region must be X,Y,WIDTH,HEIGHT in whole pixels, not {text!r}.")
-    (x, y, width, height), shape = map(int, match.groups()), job.outputs[0].shape
-    region = Window.whole(shape[:-2]) + Window((y, x), (y + height, x + width))
-    if 0 in region.shape or region.clip(shape) != region:
-        raise InputError(f"The region {text} is empty, or reaches outside the image of {shape[-1]} x {shape[-2]} px.")
+    region = parse_region(text, job.outputs[0].shape)
+    (y, x), (height, width) = region.start[-2:], region.shape[-2:]
     settings = job.settings | {"region": [x, y, width, height]}
     if isinstance(job.operation, Copy):
         return replace(copy_job(job.sources[0].cropped(region)), settings=settings)

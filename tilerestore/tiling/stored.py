@@ -48,7 +48,7 @@ def store(job: Job, outputs: Sequence[PathLike], options: RunOptions) -> Stored:
     paths, overwrite = [as_path(name) for name in outputs], options.get("overwrite", False)
     layouts = [_with_dtype(job.outputs[0], options), *job.outputs[1:]]
     layouts = [replace(layout, metadata=without(layout.metadata, LEFT_OUT)) for layout in layouts]
-    check_destinations(paths, [*job.other_inputs, *(path for source in job.sources for path in source.files)])
+    check_destinations(paths, job.files)
     for path, layout in zip(paths, layouts):
         output_format(path).check(layout)
     record = _record(job, layouts)
