@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/tilerestore demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -q -n auto --dist loadfile
+	$(BIN)/pytest -q -n auto --dist loadfile --nbmake tests tilerestore notebooks
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

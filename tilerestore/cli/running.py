@@ -16,7 +16,8 @@ from tilerestore.display import as_lines
 
 if TYPE_CHECKING:
     from tilerestore.tiling.operation import Job
-    from tilerestore.tiling.options import Progress, RunOptions
+    from tilerestore.tiling.options import RunOptions
+    from tilerestore.tiling.progress import Progress
     from tilerestore.tiling.stored import Stored
 
 _LOG_SECONDS = 30
@@ -94,14 +95,13 @@ def reporting(quiet: bool) -> Iterator[Progress | None]:
     if quiet:
         yield None
         return
+    from tilerestore.tiling.progress import shown
+
     logger, notices = logging.getLogger("tilerestore"), _Notices(logging.INFO)
     logger.addHandler(notices)
     try:
-        if sys.stderr.isatty():
-            with _bars() as progress:
-                yield progress
-        else:
-            yield _Lines()
+        with shown(sys.stderr.isatty() or _Lines(), keep=False) as progress:
+            yield progress
     finally:
         logger.removeHandler(notices)
 
@@ -121,17 +121,3 @@ class _Lines:
         ):
             self._last = time.monotonic()
             print(f"{stage}: {done} of {total}", file=sys.stderr)
-
-
-@contextlib.contextmanager
-def _bars() -> Iterator[Progress]:
-    from rich import console, progress
-
-    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
-    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bars:
-        bar = bars.add_task("starting", total=None)
-
-        def update(stage: str, done: int, total: int) -> None:
-            (bars.update if done else bars.reset)(bar, description=stage, completed=done, total=total)
-
-        yield update

@@ -28,7 +28,7 @@ from tilerestore.io.planes import planes_of
 from tilerestore.io.raster import Raster
 from tilerestore.tiling.binning import overview
 from tilerestore.tiling.containers import ImageLike, as_image
-from tilerestore.tiling.options import Progress
+from tilerestore.tiling.progress import Progress
 from tilerestore.window import Shape
 
 Sides = int | Sequence[int] | None

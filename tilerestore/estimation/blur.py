@@ -35,7 +35,7 @@ class Blurring:
 
 
 def measure_blur(raster: Raster, sensors: list[Sensor]) -> Blurring:
-    """Measure the channels' mean exposure. `sensors` are one for all channels, or one for each."""
+    """Measure the channels' mean exposure, weighted against their noise. Give one sensor, or one for each."""
     windows = sample_windows(raster, _SIDE, _COUNT)
     sample = read_sample(raster, windows)
     sample, top = sample[: colour_channels(raster, sample)], raster.layout.full_scale
@@ -50,7 +50,9 @@ def measure_blur(raster: Raster, sensors: list[Sensor]) -> Blurring:
         spread = np.maximum(np.sqrt(measure_noise(values, top).variance(usual)), max(1e-4 * float(usual.std()), 1e-30))
         light.append(sensor.expose(filled.astype(float)))
         variances.append(np.square(sensor.tangent(usual, spread)[1] * spread))
-    calm, noises = np.mean(light, axis=0), np.sqrt(np.sum(variances, axis=0)) / len(sample)
+    weights = 1 / np.median(variances, axis=(1, 2, 3))
+    weights /= weights.sum()
+    calm, noises = np.tensordot(weights, light, 1), np.sqrt(np.tensordot(weights**2, variances, 1))
     level = float(np.median(noises))
     exposure = np.where((sample < (top or np.inf)).all(0), calm, np.nan)
     corners = np.array([window.start[-2:] for window in windows])

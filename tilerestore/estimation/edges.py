@@ -49,7 +49,9 @@ def _fit(exposure: np.ndarray, calm: np.ndarray, noises: np.ndarray, sigma: floa
     parameters, heights, left = fit_shapes(values, step, start)
     noise = noises[tuple(points.T)]
     unexplained = np.sqrt(np.maximum(left**2 - noise**2, 0))
-    good = (heights > 8 * noise) & (np.abs(parameters[:, 1]) < 0.3 * radius) & (parameters[:, 2] < math.log(radius / 1.5))
+    good = (
+        (heights > 8 * noise) & (np.abs(parameters[:, 1]) < 0.3 * radius) & (parameters[:, 2] < math.log(radius / 1.5))
+    )
     # Where no edge is quite clean, as on grainy film, the cleanest few will do.
     roughness = unexplained / np.maximum(heights, 1e-30)
     good &= roughness < np.clip(np.sort(roughness[good])[:_CLEANEST].max(initial=0), 0.045, 0.09)

@@ -14,14 +14,14 @@ def colour_sample(raster: Raster) -> np.ndarray:
     """Return mean colours (channel, count) from all over a scan, without the black holder and the open holes."""
     sample = read_sample(raster, sample_windows(raster, _SIDE, _COUNT))
     sample = sample[: colour_channels(raster, sample)]
-    colours = binned(sample, _BIN).reshape(len(sample), -1).astype(float)
+    # Light leaks round the edge of an open hole, so a window that shows any of one is left out.
+    leaky = np.any(sample.min(0) > 0.95 * (raster.layout.full_scale or np.inf), axis=(1, 2))
+    colours = binned(sample if leaky.mean() > 0.5 else sample[:, ~leaky], _BIN).reshape(len(sample), -1).astype(float)
     colours = colours[:, np.isfinite(colours).all(0)]
     if not colours.size:
         raise InputError(f"{raster.name} has no pixels with data where it was sampled.")
-    brightness = colours.mean(0)
-    usual = np.quantile(brightness, 0.85)
-    open_hole = colours.min(0) > 0.95 * (raster.layout.full_scale or np.inf)
-    kept = (brightness > 0.1 * usual) & (brightness < 1.6 * usual) & ~open_hole
+    usual = np.quantile(colours, 0.85, axis=1, keepdims=True)
+    kept = (colours.mean(0) > 0.1 * usual.mean()) & np.all(colours < 1.6 * usual, axis=0)
     return colours[:, kept] if kept.sum() > 8 else colours
 
 

@@ -7,16 +7,21 @@ picture. Blocks are chosen on half of their DCT coefficients and measured on the
 from __future__ import annotations
 
 import itertools
+import math
 
 import numpy as np
 
 from tilerestore.errors import InputError
-from tilerestore.model.noise import MeasuredNoise
+from tilerestore.model.filters import Filter, transfer_power, widely
+from tilerestore.model.noise import Grain, MeasuredNoise
 
 _SIDE, _FEWEST = 16, 4
 _MOST_BINS, _BLOCKS_A_BIN, _CALM = 6, 60, 0.3
 _GRAINS = (0.45, 0.52, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.3, 1.5)
-_PICTURES = list(itertools.product((1.5, 2.2, 2.9, 3.6), (0, 0.4, 0.6, 0.8, 1.0, 1.3, 1.7, 2.5)))  # The slope, and the blur's sigma.
+_PICTURES = list(
+    itertools.product((1.5, 2.2, 2.9, 3.6), (0, 0.4, 0.6, 0.8, 1.0, 1.3, 1.7, 2.5))
+)  # The slope, and the blur's sigma.
+_FINEST = Filter(np.outer([1, -2, 1], [1, -2, 1]))
 _FOLLOWS = 1.3  # The level must change by this factor with the signal before that is believed.
 
 
@@ -75,9 +80,13 @@ def measure_noise(windows: np.ndarray, saturation: float | None, least_blur: flo
     shapes = found / np.exp(np.log(found[:, len(rings.counts) // 2 :]).mean(1, keepdims=True))
     clearest = np.argsort(shapes[:, :3].sum(1))[: (len(calm) + 1) // 2]
     # What the busy blocks have over the calm ones is picture for certain, so it shows how blurred the picture is.
-    middling = np.mean([spectra[each[np.argsort(busy[each])[len(each) // 2 : len(each) * 9 // 10]]].mean(0) for each in bins], axis=0)
+    middling = np.mean(
+        [spectra[each[np.argsort(busy[each])[len(each) // 2 : len(each) * 9 // 10]]].mean(0) for each in bins], axis=0
+    )
     if middling[:3].sum() > 3 * found.mean(0)[:3].sum():
-        _, seen = min(_PICTURES, key=lambda each: _fit(rings, middling, len(blocks), [found.mean(0), rings.picture(*each)])[0])
+        _, seen = min(
+            _PICTURES, key=lambda each: _fit(rings, middling, len(blocks), [found.mean(0), rings.picture(*each)])[0]
+        )
         least_blur = max(least_blur, 0.85 * min(seen, 1.3))
     pictures = [rings.picture(slope, max(blur, least_blur)) for slope, blur in _PICTURES]
     grain, white = _shape(rings, pictures, shapes[clearest].mean(0), sum(len(calm[k]) for k in clearest))
@@ -88,6 +97,14 @@ def measure_noise(windows: np.ndarray, saturation: float | None, least_blur: flo
     ]
     stds = np.sqrt(np.maximum(variances, 0.5 * np.min(found / shape, axis=1)))  # A fit may give it all to the picture.
     return _with_levels(np.array([means[each].mean() for each in calm]), stds, grain, white)
+
+
+def excess_noise(recorded: np.ndarray, spread: np.ndarray | float, grain: Grain | None) -> np.ndarray:
+    """Return by what factor, of at least 1, the finest detail around each pixel exceeds what the noise would give."""
+    expected = math.sqrt(np.mean(transfer_power(_FINEST.taps, (16, 16)) * (grain.power((16, 16)) if grain else 1)))
+    finest = np.abs(_FINEST(np.pad(recorded, 1, "reflect"))) / spread
+    # Clipping keeps an edge from counting for much. A normal variable's mean size is 0.8 of its deviation.
+    return np.maximum(widely(np.minimum(finest / np.float32(0.8 * 1.1 * expected), 4), 2.0), 1)
 
 
 def _misfit(fit: tuple) -> float:

@@ -14,7 +14,7 @@ def has_sky(windows: np.ndarray, noise: float) -> bool:
         return False
     low, middle, high = np.nanquantile(np.reshape(whole, (len(whole), -1)), [0.01, 0.5, 1], axis=1)
     return bool(
-        np.quantile(middle - low, 0.75) < 5 * noise and np.max((high - middle) - 4 * (middle - low)) > 5 * noise
+        np.quantile(middle - low, 0.85) < 4.5 * noise and np.max((high - middle) - 4 * (middle - low)) > 5 * noise
     )
 
 

@@ -56,6 +56,20 @@ def widths(covariances: np.ndarray) -> np.ndarray:
     return (yy * xx - yx**2) ** 0.25
 
 
+def _soft_saturation(calm: np.ndarray, ground: float, sigma: float) -> float | None:
+    """Return where the brightest stars stop growing taller, if many of them are much fuller than the PSF."""
+    from scipy import ndimage
+
+    wide = ndimage.gaussian_filter(calm, (0, sigma, sigma)) - ground
+    points = tuple(peaks(wide, 0.3 * (calm.max() - ground), 2 * math.ceil(3 * sigma) + 1, 1, _MOST).T)
+    tops = ndimage.maximum_filter(calm, (1, 3, 3))[points] - ground
+    bright = tops > 0.6 * (calm.max() - ground)
+    swollen = bright & (wide[points] > 0.65 * tops)  # Blurring a star by its own width halves its height.
+    if swollen.sum() < max(_FEWEST, 0.25 * bright.sum()):
+        return None
+    return ground + 0.92 * float(np.quantile(tops[swollen], 0.05))
+
+
 def find_stars(exposure: np.ndarray, calm: np.ndarray, noise: float) -> Stars | None:
     """Search windows of exposure, which are NaN where clipped or missing. `calm` is the same with those filled."""
     sigma = 1.5
@@ -67,8 +81,6 @@ def find_stars(exposure: np.ndarray, calm: np.ndarray, noise: float) -> Stars | 
     tops, sizes, ground = calm[tuple(points.T)], widths(covariances), np.median(calm)
     faint = tops - ground < 0.6 * (np.max(calm) - ground)
     usual = np.median(sizes[faint] if faint.sum() >= _FEWEST else sizes)
-    swollen, level = ~faint & (sizes > 1.25 * usual), None
-    if swollen.sum() >= max(_FEWEST, 0.25 * np.sum(~faint)):
-        level = float(np.quantile(tops[swollen], 0.05))
+    level = _soft_saturation(calm, float(ground), float(usual))
     kept = (np.abs(np.log(sizes / usual)) < 0.45) & (faint if level else True)
     return Stars(points[kept], covariances[kept], level) if kept.sum() >= _FEWEST else None

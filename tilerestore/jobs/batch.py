@@ -21,7 +21,8 @@ from tilerestore.io.metadata import RECORD
 from tilerestore.io.paths import PathLike, as_path, is_remote, make_folder, write_whole
 from tilerestore.io.raster import Layout
 from tilerestore.jobs.job_file import JobFile, read_job
-from tilerestore.tiling.options import Progress, RunOptions
+from tilerestore.tiling.options import RunOptions
+from tilerestore.tiling.progress import Progress
 from tilerestore.tiling.staging import Staging, check_destinations, check_replaceable, stored_record
 from tilerestore.tiling.stored import store
 from tilerestore.version import __version__

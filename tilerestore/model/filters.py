@@ -141,6 +141,12 @@ def doubled(image: np.ndarray, shape: Shape) -> np.ndarray:
     return smooth(image.repeat(2, 0).repeat(2, 1)[: shape[0], : shape[1]], 1.0)
 
 
+def widely(image: np.ndarray, sigma: float = 3.0) -> np.ndarray:
+    """Return a local mean over four times `sigma`, computed at a quarter of the size."""
+    half = halved(image)
+    return doubled(doubled(smooth(halved(half), sigma), half.shape), image.shape)
+
+
 def fill_holes(image: np.ndarray, known: np.ndarray, default: float) -> np.ndarray:
     """Replace the pixels that are not `known` by the mean of the nearest that are, or by `default` if none is."""
     if not known.any():

@@ -86,7 +86,9 @@ def plot_before_after(
             crop = _around(np.multiply(centre, plane.shape[1:]) / shape, size, plane.shape[1:])
             draw(ax, plane.read(Window.whole(plane.shape[:1]) + crop), crop, shown, "x {1}, y {0}".format(*crop.start))
             row[0].add_patch(
-                patches.Rectangle((crop.start[1], crop.start[0]), crop.shape[1], crop.shape[0], fill=False, color="yellow")
+                patches.Rectangle(
+                    (crop.start[1], crop.start[0]), crop.shape[1], crop.shape[0], fill=False, color="yellow"
+                )
             )
     return axes
 

@@ -14,14 +14,17 @@ from tilerestore.estimation.sky import has_sky
 from tilerestore.estimation.spectrum import fit_spectrum
 from tilerestore.io.raster import Layout
 from tilerestore.model.degradation import Degradation
+from tilerestore.model.film import ScannedFilm
 from tilerestore.model.filters import fill_holes, smooth, transfer_power
 from tilerestore.model.noise import Noise
 from tilerestore.model.prior import ARPrior
+from tilerestore.model.sensors import Sensor
 from tilerestore.restoration.local_prior import SUPPORT
 from tilerestore.restoration.observation import Channel
 
 _GRID = (64, 64)
 _USUAL = (0.3, -0.1, 0.3, 0.1)  # A photograph's fine detail, on the scan's support.
+_UNEVEN = 12
 _RELATED = 0.6  # The mean correlation of their detail above which channels are restored together.
 
 
@@ -37,15 +40,16 @@ def complete(
     models: Sequence[Degradation], sample: np.ndarray, layout: Layout, prior: ARPrior | None
 ) -> tuple[list[Channel], list[Group]]:
     """Return each channel's full model, and the groups that they are restored in."""
-    channels, details = zip(*(_channel(model, windows, layout, prior) for model, windows in zip(models, sample)))
+    sample = sample[: len(models)]
+    known = ~np.isnan(sample).all((2, 3))
+    sample = sample[:, known.any(0)] if known.any() else sample
+    channels, details, noises = zip(
+        *(_channel(model, windows, layout, prior) for model, windows in zip(models, sample))
+    )
     moments = np.einsum("ip,jp->ij", details, details) / len(details[0])
     contrast = np.sqrt(np.diag(moments))
     count = len(channels)
-    if (
-        count == 1
-        or not contrast.all()
-        or (np.abs(moments / np.outer(contrast, contrast)).sum() - count) < _RELATED * count * (count - 1)
-    ):
+    if count == 1 or not contrast.all() or not _are_related(moments / np.outer(contrast, contrast), noises):
         return list(channels), [Group([c], np.ones((1, 1))) for c in range(count)]
     colours = np.linalg.eigh(moments / np.outer(contrast, contrast))[1].T[::-1]
     if count == 3 and (moments > 0).all():
@@ -55,20 +59,30 @@ def complete(
     return related, [Group(list(range(count)), colours)]
 
 
+def _are_related(correlations: np.ndarray, noises: Sequence[np.ndarray]) -> bool:
+    """Tell whether channels share their detail, and are nowhere so unequal that one's noise would swamp another."""
+    count = len(correlations)
+    logs = np.log(np.maximum(noises, 1e-300))
+    uneven = np.quantile(np.ptp(logs - np.median(logs, axis=1, keepdims=True), axis=0), 0.99) > math.log(_UNEVEN)
+    return bool(np.abs(correlations).sum() - count >= _RELATED * count * (count - 1) and not uneven)
+
+
 def _channel(
     model: Degradation, windows: np.ndarray, layout: Layout, prior: ARPrior | None
-) -> tuple[Channel, np.ndarray]:
-    """Return the channel, and its sample's detail as exposure."""
+) -> tuple[Channel, np.ndarray, np.ndarray]:
+    """Return the channel, and its sample's detail and noise as exposure."""
     saturation = layout.full_scale if isinstance(model.saturation, str) else model.saturation
     least_blur = 0.0 if model.psf.straggles else min(0.9 * float(model.psf.breadths.min()), 1.5)
     noise = model.noise if isinstance(model.noise, Noise) else measure_noise(windows, saturation, least_blur)
+    windows = _without_holder(windows, model.sensor)
     recorded = _without_faults(windows, noise)
     # Rounding to integers is noise too. A count of zero does not mean that the mean is zero.
     least = max(12**-0.5 * (layout.dtype.kind != "f"), noise.law.gain / 2, _power_of_two(1e-4 * _size(recorded)))
     clean = np.stack([smooth(window, 1.0) for window in recorded]).astype(float)
     spread = np.maximum(np.sqrt(noise.variance(clean)), least)
     exposure = model.sensor.expose(recorded)
-    noise_power = max(float(np.mean(np.square(model.sensor.tangent(clean, spread)[1] * spread))), 1e-300)
+    noises = np.abs(model.sensor.tangent(clean, spread)[1] * spread)
+    noise_power = max(float(np.mean(np.square(noises))), 1e-300)
     middle = model.psf.kernels[np.argsort(model.psf.breadths)[len(model.psf.kernels) // 2]]
     colour = noise.grain.power(exposure.shape[1:]) if noise.grain else 1.0
     spectrum = fit_spectrum(exposure, transfer_power(middle, exposure.shape[1:]), noise_power * colour)
@@ -76,22 +90,32 @@ def _channel(
     prior = prior or ARPrior.from_spectrum(spectrum.power(_GRID), spectrum.mean)
     unit = _power_of_two(math.hypot(_size(exposure), math.sqrt(noise_power)))
     calm = model.sensor.expose(clean) / unit
-    sky = has_sky(model.sensor.expose(windows), math.sqrt(noise_power))
+    sky = has_sky(model.sensor.expose(windows), float(np.median(noises)))
     detail = np.stack([window - smooth(window, 3.0) for window in calm]).ravel() * unit
-    return Channel(
-        model.psf,
-        model.sensor,
-        noise,
-        saturation,
-        model.soft_saturation,
-        least,
-        unit,
-        spectrum,
-        sky,
-        noise_power,
-        prior,
-        usual,
-    ), detail
+    return (
+        Channel(
+            model.psf,
+            model.sensor,
+            noise,
+            saturation,
+            model.soft_saturation,
+            least,
+            unit,
+            spectrum,
+            sky,
+            noise_power,
+            prior,
+            usual,
+        ),
+        detail,
+        noises.ravel(),
+    )
+
+
+def _without_holder(windows: np.ndarray, sensor: Sensor) -> np.ndarray:
+    """Leave out what a film's holder hides. Taken as exposure, it would outweigh the whole picture."""
+    hidden = windows < 0.1 * sensor.base if isinstance(sensor, ScannedFilm) else None
+    return windows if hidden is None or hidden.all() else np.where(hidden, np.nan, windows)
 
 
 def _without_faults(windows: np.ndarray, noise: Noise) -> np.ndarray:
@@ -99,14 +123,8 @@ def _without_faults(windows: np.ndarray, noise: Noise) -> np.ndarray:
     known = ~np.isnan(windows)
     if not known.any():
         return np.zeros(windows.shape)
-    low, high = np.quantile(windows[known], [0.0005, 0.9995], method="nearest")
-    filled = np.stack(
-        [
-            window if mask.all() else fill_holes(window, mask, 0)
-            for window, mask in zip(windows.clip(low, high), known)
-            if mask.any()
-        ]
-    )
+    low, usual, high = np.quantile(windows[known], [0.0005, 0.5, 0.9995], method="nearest")
+    filled = np.stack([fill_holes(window, mask, usual) for window, mask in zip(windows.clip(low, high), known)])
     if noise.law.outliers:
         from scipy import ndimage
 

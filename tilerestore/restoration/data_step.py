@@ -17,7 +17,7 @@ from tilerestore.model.noise import Grain
 from tilerestore.simd import LANES, load, store
 
 _STEPS_PER_ROOT = 1.3  # Steps for each unit of the condition number's square root.
-_LEAST_WHITE = 0.03  # Grain's finest frequencies are never believed to be quieter than this share of its peak.
+_LEAST_WHITE = 0.04  # Grain's finest frequencies are never believed to be quieter than this share of its peak.
 _EDGE = 0.875  # With n steps, eigenvalues down to (this / n)**2 are aimed at.
 
 

@@ -36,7 +36,7 @@ class Tone:
 def display_tones(
     raster: Raster, sensors: Sequence[Sensor], white_balance: WhiteBalance, stops: float, white: float
 ) -> list[Tone]:
-    """Put black at the film base, make the scene grey on average, and expose it as a camera's meter would."""
+    """Put black at the film base, make the usual light grey, and expose it as a camera's meter would."""
     black = np.array([sensor.unexposed if isinstance(sensor, ScannedFilm) else 0.0 for sensor in sensors])
     exposure = np.array([sensor.expose(values) for sensor, values in zip(sensors, colour_sample(raster))])
     # A little is left above black, since a scan's clearest film may itself have had some light.
@@ -45,8 +45,10 @@ def display_tones(
     if not isinstance(white_balance, str) and len(white_balance) == len(sensors):
         gains = np.array([checked_number("A white balance gain", gain, above=0) for gain in white_balance])
     elif isinstance(white_balance, str) and white_balance in ("auto", "none"):
-        brighter = light[:, light.prod(0) >= np.quantile(light.prod(0), 0.3)]
-        gains = 1 / np.exp(np.log(brighter).mean(1)) if white_balance == "auto" else np.ones(len(sensors))
+        # The median colour of the brighter parts, which one large coloured object cannot sway.
+        brighter = np.log(light[:, light.prod(0) >= np.quantile(light.prod(0), 0.75)])
+        cast = np.median(brighter - brighter.mean(0), axis=1)
+        gains = np.exp(-cast) if white_balance == "auto" else np.ones(len(sensors))
     else:
         raise InputError(
             f"white_balance must be auto, none or a gain for each of {len(sensors)} channels, not {white_balance!r}."

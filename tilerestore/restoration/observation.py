@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilerestore import simd
+from tilerestore.estimation.noise import excess_noise
 from tilerestore.estimation.sky import sky_level
 from tilerestore.estimation.spectrum import Spectrum
 from tilerestore.model.blur import Blur
 from tilerestore.model.filters import fill_holes, smooth
-from tilerestore.model.noise import Noise
+from tilerestore.model.noise import MeasuredNoise, Noise
 from tilerestore.model.prior import ARPrior
 from tilerestore.model.psf import PSF
 from tilerestore.model.sensors import LinearSensor, Sensor
@@ -139,9 +140,17 @@ class Observation:
         return np.abs(self.recorded - self.calm) > _TRUSTED * self.channel.noise.std
 
     @functools.cached_property
+    def _roughness(self) -> Any:
+        """How many times noisier each place is than a measured model says. Noise that is missed gets sharpened."""
+        noise, psf = self.channel.noise, self.channel.psf
+        if type(noise) is not MeasuredNoise or self.channel.has_sky or psf.straggles or psf.breadths.min() < 0.7:
+            return 1.0
+        return excess_noise(self.recorded, self.channel.spread(smooth(self.recorded, 1.0)), noise.grain)
+
+    @functools.cached_property
     def _start(self) -> tuple[np.ndarray, np.ndarray]:
         clean = smooth(self.calm, 1.0)
-        spread = self.channel.spread(clean)
+        spread = self.channel.spread(clean) * self._roughness
         exposure, slope = self.channel.sensor.tangent(clean, spread)
         noise = np.square(slope * (spread / self.channel.unit)).clip(LARGEST**-2, LARGEST**2)
         return exposure / np.float32(self.channel.unit), smooth(noise, 2.0)
@@ -188,7 +197,7 @@ class Observation:
         """Make the sensor linear about `blurred`, an estimate of the blurred exposure."""
         channel, recorded = self.channel, self.recorded[self.inner]
         clean = channel.sensor.record(blurred * np.float32(channel.unit))
-        spread = channel.spread(clean)
+        spread = channel.spread(clean) * (self._roughness[self.inner] if np.ndim(self._roughness) else 1)
         anchor = np.clip(clean, recorded - _TRUSTED * spread, recorded + _TRUSTED * spread)
         exposure, slope = channel.sensor.tangent(anchor, spread)
         target = (exposure + (recorded - anchor) * slope) / np.float32(channel.unit)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilerestore.estimation.spectrum import frequencies
-from tilerestore.model.filters import doubled, halved, look_up, smooth, total, transfer_power
+from tilerestore.model.filters import look_up, smooth, total, transfer_power, widely
 from tilerestore.restoration.observation import Observation
 
 _GRID = (32, 32)
@@ -28,7 +28,7 @@ def unseen_variance(observation: Observation, scene: np.ndarray) -> np.ndarray:
         local = look_up(table, busy[term.box.within(observation.frame)], (float(_BUSY[0]), float(_BUSY[-1])))
         left[term.box.within(blur.window)] += local * (1 if term.share is None else term.share)
     left = observation.frame.take(left, blur.window, "edge")
-    around = _widely(0.42 * left + 0.24 * busy) - 0.27 * np.log(_widely(np.exp(left)))
+    around = widely(0.42 * left + 0.24 * busy) - 0.27 * np.log(widely(np.exp(left)))
     variance = 0.7 * noise * np.exp(0.53 * left + around) * blur.local(observation.channel.psf.breadths) ** 0.8
     return variance + _unmeasured(observation, scene, variance)
 
@@ -39,11 +39,6 @@ def _wiener_error(taps: np.ndarray, slope: float) -> np.ndarray:
     left = powers / (1 + powers * transfer_power(taps, _GRID))
     slopes = np.add.outer(*(np.sin(2 * np.pi * np.fft.fftfreq(side)) ** 2 for side in _GRID))
     return np.interp(_BUSY, np.log(np.mean((powers - left) * slopes, axis=(1, 2))), np.log(left.mean((1, 2))))
-
-
-def _widely(image: np.ndarray) -> np.ndarray:
-    half = halved(image)
-    return doubled(doubled(smooth(halved(half), 3.0), half.shape), image.shape)
 
 
 def _unmeasured(observation: Observation, scene: np.ndarray, variance: np.ndarray) -> np.ndarray | float:
@@ -58,7 +53,7 @@ def _unmeasured(observation: Observation, scene: np.ndarray, variance: np.ndarra
     )
     share = np.square(share.clip(0))
     # Deep in a hole there is only the scan's overall contrast to go by, which is the unit.
-    return share * (variance + 0.5 * _widely(np.square(scene - smooth(scene, 3.0))) + 0.2 * share**3)
+    return share * (variance + 0.5 * widely(np.square(scene - smooth(scene, 3.0))) + 0.2 * share**3)
 
 
 def through_curve(curve: Callable, exposure: np.ndarray, std: np.ndarray) -> np.ndarray:

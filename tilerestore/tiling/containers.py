@@ -41,7 +41,8 @@ class Image:
     def wrap(self, pixels: Any, layout: Layout, regridded: bool) -> ImageLike:
         """Give a result the caller's order of axes, and the caller's labels where they still hold."""
         order = self.dims
-        pixels = pixels.transpose([layout.dims.index(dim) for dim in self._order(layout)])
+        if self._order(layout) != layout.dims:  # Left untouched, a lazy result still knows the job that makes it.
+            pixels = pixels.transpose([layout.dims.index(dim) for dim in self._order(layout)])
         pixels = pixels[0] if pixels.ndim > len(order) else pixels
         if self.original is None:
             return pixels

@@ -13,8 +13,8 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from tilerestore.io.raster import ArrayRaster, Raster, View
 from tilerestore.tiling.operation import Job
-from tilerestore.tiling.options import Progress
 from tilerestore.tiling.plan import Plan, tiles
+from tilerestore.tiling.progress import Progress
 from tilerestore.window import Window
 
 Graph = dict[Any, Any]
@@ -26,6 +26,9 @@ class GraphRaster(Raster):
     graph: Mapping
     origin: tuple[Job, int] | None
     """The job, and the number of its output, that these pixels are, if they are one."""
+
+    holds_a_scan: bool
+    """Whether a scan's chain of tasks is among them. Dask would let that run ahead of whatever consumes it."""
 
     @abstractmethod
     def task(self, window: Window) -> Task: ...

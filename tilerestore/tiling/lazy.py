@@ -94,6 +94,9 @@ class DaskRaster(GraphRaster):
             array = array.compute_chunk_sizes()
         super().__init__(Layout(dims, array.shape, array.dtype, metadata))
         self.array, self.origin = array, origin(array)
+        layers = getattr(array.dask, "layers", {}).values()
+        self._jobs = [layer.job for layer in layers if isinstance(layer, JobLayer) and layer.job]
+        self.holds_a_scan = any(job.operation.scans for job in self._jobs)
         self._edges = [[0, *itertools.accumulate(sizes)] for sizes in array.chunks]
 
     @functools.cached_property
@@ -135,8 +138,7 @@ class DaskRaster(GraphRaster):
 
     @property
     def files(self) -> list[Path]:
-        jobs = [getattr(layer, "job", None) for layer in getattr(self.array.dask, "layers", {}).values()]
-        return [path for job in jobs if job for path in job.files]
+        return [path for job in self._jobs for path in job.files]
 
 
 def _plain(chunk: Any) -> np.ndarray:

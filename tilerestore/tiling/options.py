@@ -1,13 +1,11 @@
 """The options that every tiled function shares."""
 
-from collections.abc import Callable
 from typing import TypedDict
 
 from numpy.typing import DTypeLike
 
 from tilerestore.errors import InputError
-
-Progress = Callable[[str, int, int], None]
+from tilerestore.tiling.progress import Progress
 
 
 class RunOptions(TypedDict, total=False):
@@ -22,7 +20,7 @@ class RunOptions(TypedDict, total=False):
     memory
         The most memory to plan for, in bytes or as text such as "4GB".
     progress
-        Called with a stage's name, its finished tasks and its total.
+        True for a bar, or a function to call with a stage's name, its finished tasks and its total.
     dry_run
         Return the `Plan` instead of running it.
     dtype
@@ -34,7 +32,7 @@ class RunOptions(TypedDict, total=False):
     tile: int | None
     workers: int | None
     memory: int | str | None
-    progress: Progress | None
+    progress: Progress | bool | None
     dry_run: bool
     dtype: DTypeLike | None
     overwrite: bool

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
+from tilerestore.errors import InputError
 from tilerestore.io.formats import open_raster
 from tilerestore.io.paths import PathLike
 from tilerestore.tiling.containers import Image, ImageLike, as_image, labelled
@@ -15,7 +16,8 @@ from tilerestore.tiling.in_memory import fill
 from tilerestore.tiling.operation import Job
 from tilerestore.tiling.options import RunOptions, check_options
 from tilerestore.tiling.plan import make_plan, timed
-from tilerestore.tiling.schedulers import active_client
+from tilerestore.tiling.progress import shown
+from tilerestore.tiling.schedulers import active_client, machine_memory
 
 
 def run(job: Job, image: Image, outputs: Sequence[PathLike], options: RunOptions) -> Any:
@@ -41,7 +43,8 @@ def run(job: Job, image: Image, outputs: Sequence[PathLike], options: RunOptions
             arrays = arrays if image.lazy else dask.compute(*arrays)
         else:
             arrays = [image.empty(layout) for layout in job.outputs]
-            fill(job, plan, arrays, options.get("progress"))
+            with shown(options.get("progress")) as progress:
+                fill(job, plan, arrays, progress)
         results = [image.wrap(pixels, layout, job.regrids) for pixels, layout in zip(arrays, job.outputs)]
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -87,6 +90,15 @@ def _saving_job(image: Image) -> Job:
     raster = image.raster
     job, output = (raster.root.origin if isinstance(raster.root, GraphRaster) else None) or (None, 0)
     if job is None or job.outputs[output].shape != raster.shape or job.outputs[output].dims != raster.dims:
+        if (
+            isinstance(raster.root, GraphRaster)
+            and raster.root.holds_a_scan
+            and raster.layout.nbytes > machine_memory() / 4
+        ):
+            raise InputError(
+                "This lazy array was computed from a restore, and could outgrow memory while it is saved. "
+                "Give restore out=, and do the rest on the stored image that it returns."
+            )
         return copy_job(raster)
     if len(job.outputs) > 1:
         job = replace(job, operation=OneOutput(job, output), settings=job.settings | {"output": output})

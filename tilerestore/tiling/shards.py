@@ -19,8 +19,8 @@ from tilerestore.io.zarr import ZarrSink
 from tilerestore.tiling.casting import cast
 from tilerestore.tiling.graph import TileGraph
 from tilerestore.tiling.operation import Job, Operation, State
-from tilerestore.tiling.options import Progress
 from tilerestore.tiling.plan import Plan
+from tilerestore.tiling.progress import Progress
 from tilerestore.tiling.schedulers import run_graph
 from tilerestore.window import Shape, Window
 

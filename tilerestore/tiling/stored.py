@@ -22,6 +22,7 @@ from tilerestore.tiling.copying import copy_job, halving_job, needs_retiling
 from tilerestore.tiling.operation import Job
 from tilerestore.tiling.options import RunOptions
 from tilerestore.tiling.plan import Plan, make_plan, timed
+from tilerestore.tiling.progress import Progress, shown
 from tilerestore.tiling.shards import Outcome, write_shards
 from tilerestore.tiling.staging import FORMAT, Staging, check_destinations, check_replaceable, stored_record
 from tilerestore.version import __version__
@@ -72,13 +73,14 @@ def store(job: Job, outputs: Sequence[PathLike], options: RunOptions) -> Stored:
     if job.sources and (left_out := job.sources[0].metadata.get(LEFT_OUT)):
         log.info("Only the main image of %s is used, not: %s.", job.sources[0].name, ", ".join(left_out))
     with contextlib.ExitStack() as locks:
+        progress = locks.enter_context(shown(options.get("progress")))
         entered: list[Staging] = []
         try:
             entered.extend(locks.enter_context(staging) for staging in stagings)
             for staging, whole in zip(stagings, finished()):  # Another run may have ended before we held the lock.
                 if not whole and not staging.was_publishing():
                     check_replaceable(staging.destination, overwrite)
-            outcomes = _build(job, plan, layouts, stagings, record, marks, options)
+            outcomes = _build(job, plan, layouts, stagings, record, marks, options, progress)
             _check_unchanged(job, record, stagings)
             for staging in reversed(stagings):
                 staging.publish()
@@ -153,8 +155,9 @@ def _build(
     record: dict[str, Any],
     marks: Sequence[str],
     options: RunOptions,
+    progress: Progress | None,
 ) -> list[Outcome]:
-    main, progress = stagings[0], options.get("progress")
+    main = stagings[0]
 
     def side_pass(step: Job, staging: Staging, location: Path, scratch: bool) -> Raster:
         kept = staging.remembered(f"tile-{location.name}")

@@ -15,8 +15,8 @@ from tilerestore.correction.training.moments import solve
 from tilerestore.correction.training.pairs import Pairs
 from tilerestore.correction.training.validation import Choice, tent
 from tilerestore.tiling.lazy import lazy_outputs
-from tilerestore.tiling.options import Progress
 from tilerestore.tiling.plan import make_plan
+from tilerestore.tiling.progress import Progress
 from tilerestore.window import Shape, Window
 
 _TILE_BYTES = 2**26
