@@ -91,11 +91,11 @@ def plain_denoise(picture, variance, turn):
 
 @pytest.mark.parametrize(("width", "turn"), [(80, 0), (144, 3)])
 def test_denoiser(width, turn):
-    picture = simd.filled(ndimage.gaussian_filter(noise(27, width), 2) * 40 + noise(27, width, seed=1))
-    variance = simd.filled(np.exp(noise(27, width, seed=2) / 4))
+    picture = simd.filled(ndimage.gaussian_filter(noise(75, width), 2) * 40 + noise(75, width, seed=1))
+    variance = simd.filled(np.exp(noise(75, width, seed=2) / 4))
     expected = plain_denoise(picture, variance, turn)
     assert np.std(expected - picture) > 0.5
-    denoise.Denoiser(picture.shape)(picture, variance, turn)
+    denoise.denoise(picture, variance, turn)
     assert_allclose(picture, expected, atol=2e-4)
 
 

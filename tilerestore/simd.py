@@ -281,6 +281,14 @@ def filled(values: np.ndarray | float, *shape: int) -> np.ndarray:
 
 
 @helper
+def clear(array: np.ndarray) -> None:
+    """Zero a contiguous array of whole vectors. Assigning to a slice would do it one float at a time."""
+    floats = array.reshape(-1)
+    for at in range(0, len(floats), LANES):
+        store(floats, (at,), splat(0.0))
+
+
+@helper
 def scratch(vectors: int) -> np.ndarray:
     """Inside a kernel, return zeroed, aligned room for some vectors."""
     floats = np.zeros((vectors + 1) * LANES, np.float32)

@@ -3,32 +3,52 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tilerestore import simd
 from tilerestore.jit import Floats1, Ints2, Rows, kernel
-from tilerestore.simd import LANES, add_scaled, load_many, splat, store_many
+from tilerestore.simd import LANES, Vector, add_scaled, load, load_many, splat, store_many, unrolled
 from tilerestore.window import Shape
 
 _ROWS = 8  # Accumulators: enough to hide the latency of a fused multiply-add.
-_FFT_TAPS = 160  # A round trip through the FFT costs about as much as this many taps.
+_FFT_COST = 320  # A round trip through the FFT costs about as much as this many taps and runs of them.
+
+
+@unrolled
+def _slid(rows: Sequence[Vector], row: Vector) -> tuple[Vector, ...]:
+    return (*rows[1:], row)
 
 
 @kernel
-def _correlate(source: Rows, offsets: Ints2, weights: Floats1, out: Rows) -> None:
-    zero = splat(0.0)
+def _correlate(source: Rows, runs: Ints2, weights: Floats1, out: Rows) -> None:
+    """Apply runs (y, x, length) of taps down a column. Within a run, each tap needs only one new row of pixels."""
+    zero, pitch = splat(0.0), source.strides[0] // 4
     height, width = out.shape
     for top in range(0, height, _ROWS):
         y = min(top, height - _ROWS)  # A ragged edge is covered by overlapping the last block.
         for left in range(0, width, LANES):
-            x = min(left, width - LANES)
-            totals = (zero, zero, zero, zero, zero, zero, zero, zero)
-            for tap in range(len(weights)):
-                rows = load_many(source, (y + offsets[tap, 0], x + offsets[tap, 1]), source.strides[0] // 4, _ROWS)
-                totals = add_scaled(totals, rows, weights[tap])  # type: ignore[assignment]
+            x, tap = min(left, width - LANES), np.uint64(0)
+            totals: Any = (zero, zero, zero, zero, zero, zero, zero, zero)
+            for run in range(len(runs)):
+                first, column = y + runs[run, 0], x + runs[run, 1]
+                rows = load_many(source, (first, column), pitch, _ROWS)
+                totals = add_scaled(totals, rows, weights[tap])
+                for row in range(first + _ROWS, first + _ROWS - 1 + runs[run, 2]):
+                    tap += np.uint64(1)
+                    rows = _slid(rows, load(source, (row, column)))
+                    totals = add_scaled(totals, rows, weights[tap])
+                tap += np.uint64(1)
             store_many(out, (y, x), out.strides[0] // 4, totals)
+
+
+def _runs(taps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the runs of non-zero taps down each column, and their weights."""
+    steps = np.diff(np.pad(taps.T != 0, ((0, 0), (1, 1))).astype(int))
+    (x, y), (_, ends) = np.nonzero(steps > 0), np.nonzero(steps < 0)
+    return np.column_stack([y, x, ends - y]), taps.T[taps.T != 0].astype(np.float32)
 
 
 class Filter:
@@ -40,9 +60,8 @@ class Filter:
         down, across = taps[:, [column]], taps[[row]] / taps[row, column]
         separable = min(taps.shape) > 1 and np.abs(down * across - taps).sum() <= 1e-6 * np.abs(taps).sum()
         factors = [across, down] if separable else [taps]
-        self._passes = [(f.shape, np.ascontiguousarray(np.argwhere(f)), f[f != 0].astype(np.float32))
-                        for f in (factor[::-1, ::-1] for factor in factors)]  # fmt: skip
-        self.cost = min(sum(len(weights) for *_, weights in self._passes), _FFT_TAPS)
+        self._passes = [(factor.shape, *_runs(factor[::-1, ::-1])) for factor in factors]
+        self.cost = min(sum(len(runs) + len(weights) for _, runs, weights in self._passes), _FFT_COST)
         self._spectrum: tuple[tuple[int, ...], np.ndarray] | None = None
 
     def __call__(self, source: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -54,12 +73,12 @@ class Filter:
             source = simd.filled(source)
         if height < _ROWS or width < LANES:
             out[...] = self(np.pad(source, ((0, _ROWS), (0, LANES))))[:height, :width]
-        elif self.cost == _FFT_TAPS:
+        elif self.cost == _FFT_COST:
             out[...] = self._by_fft(source)
         else:
-            for (rows, columns), offsets, weights in self._passes[:-1]:
+            for (rows, columns), runs, weights in self._passes[:-1]:
                 between = simd.empty(source.shape[0] - rows + 1, source.shape[1] - columns + 1)
-                _correlate(source, offsets, weights, between)
+                _correlate(source, runs, weights, between)
                 source = between
             _correlate(source, *self._passes[-1][1:], out)
         return out
@@ -74,7 +93,9 @@ class Filter:
         """The adjoint and then the filter itself, as one filter."""
         shape = [2 * size - 1 for size in self.taps.shape]
         taps = np.fft.fftshift(np.fft.irfft2(np.abs(np.fft.rfft2(self.taps, shape)) ** 2, shape, (0, 1)))
-        return Filter(np.where(np.abs(taps) > 1e-13, taps, 0))
+        # Its outermost rows and columns are products of two tails, and cost time for nothing.
+        rows, columns = (np.abs(taps).sum(axis) > 2e-6 for axis in (1, 0))
+        return Filter(np.where(np.outer(rows, columns) & (np.abs(taps) > 1e-15), taps, 0))
 
     def _by_fft(self, source: np.ndarray) -> np.ndarray:
         from scipy import fft

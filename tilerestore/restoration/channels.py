@@ -92,24 +92,22 @@ def _channel(
     calm = model.sensor.expose(clean) / unit
     sky = has_sky(model.sensor.expose(windows), float(np.median(noises)))
     detail = np.stack([window - smooth(window, 3.0) for window in calm]).ravel() * unit
-    return (
-        Channel(
-            model.psf,
-            model.sensor,
-            noise,
-            saturation,
-            model.soft_saturation,
-            least,
-            unit,
-            spectrum,
-            sky,
-            noise_power,
-            prior,
-            usual,
-        ),
-        detail,
-        noises.ravel(),
+    channel = Channel(
+        psf=model.psf,
+        sensor=model.sensor,
+        noise=noise,
+        saturation=saturation,
+        soft_saturation=model.soft_saturation,
+        least_noise=least,
+        unit=unit,
+        spectrum=spectrum,
+        has_sky=sky,
+        noise_power=noise_power,
+        signal_to_noise=_size(recorded) / float(np.mean(spread)),
+        prior=prior,
+        usual=usual,
     )
+    return channel, detail, noises.ravel()
 
 
 def _without_holder(windows: np.ndarray, sensor: Sensor) -> np.ndarray:

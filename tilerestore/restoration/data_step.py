@@ -22,12 +22,25 @@ _EDGE = 0.875  # With n steps, eigenvalues down to (this / n)**2 are aimed at.
 
 
 @kernel
-def _set_trust(precision: Rows, freedom: Rows, scale: float, bound: float, trust: Rows) -> None:
+def _prepare(
+    blurred: Rows,
+    target: Rows,
+    precision: Rows,
+    freedom: Rows,
+    scale: float,
+    bound: float,
+    warmth: float,
+    residual: Rows,
+    trust: Rows,
+    dual: Rows,
+) -> None:
     for y in range(trust.shape[0]):
         for x in range(0, trust.shape[1], LANES):
             at = (y, x)
             odds = load(precision, at) * load(freedom, at) * scale
             store(trust, at, odds / (odds * bound + 1))
+            store(residual, at, load(target, at) - load(blurred, at))
+            store(dual, at, warmth * load(dual, at))
 
 
 @kernel
@@ -68,8 +81,7 @@ class DataStep:
         It takes at most `most` steps, from the share `warmth` of the last answer.
         """
         bound = self._blur.gram_bound
-        np.subtract(target, blurred, out=self._residual)
-        _set_trust(precision, freedom, scale, bound, self._trust)
+        _prepare(blurred, target, precision, freedom, scale, bound, warmth, self._residual, self._trust, self._dual)
         # The surer the data, the worse the conditioning, and the more steps it takes.
         sure = np.sort(self._trust[::16, ::16], axis=None)
         least = max(1 - bound * float(sure[int(0.8 * len(sure))]), 1e-6)
@@ -81,7 +93,6 @@ class DataStep:
         steps = min(max(math.ceil(_STEPS_PER_ROOT / math.sqrt(least)), 2), most)
         low = (_EDGE / steps) ** 2
         middle, half = (1 + low) / 2, (1 - low) / 2
-        self._dual *= warmth
         ratio, pace, momentum = half / middle, 1 / middle, 0.0
         for _ in range(steps):
             self._blur.gram(self._padded, self._gram)

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore import simd
-from tilerestore.jit import Floats1, Floats3, Rows, kernel
+from tilerestore.jit import Rows, helper, kernel
 from tilerestore.restoration.dct import dct, idct
 from tilerestore.restoration.lanes import add_from_lanes, to_lanes
 from tilerestore.simd import (
@@ -14,6 +13,7 @@ from tilerestore.simd import (
     Vector,
     add_products,
     add_scaled,
+    clear,
     load,
     load_many,
     scaled,
@@ -25,6 +25,7 @@ from tilerestore.simd import (
 )
 
 Vectors = Sequence[Vector]
+_BAND, _TALLEST = 32, 16  # Rows are denoised a band at a time, so that all sizes work within the cache.
 _OVERRUN = 2 * LANES  # The last lane's blocks reach past the picture's right edge.
 EVEN_TRUST = 0.2  # A block counts by t * (t + this), where t is its weight over the number of coefficients it keeps.
 
@@ -82,31 +83,22 @@ def _shrunk(
     return tuple(shrunk), kept
 
 
-def _shrinker(size: int) -> Callable:
-    """Return the kernel for one size, which must be a constant for a row of a block to stay in registers."""
+def _shrinker(blocks: Blocks) -> Callable:
+    """Return the code for one size, which must be a constant for a row of a block to stay in registers."""
+    size, down, across, _, _, _, weight, least_kept = blocks
+    mixture, window = blocks.mixture().astype(np.float32).repeat(LANES, 1), blocks.window()
 
-    def shrink_blocks(
-        noisy: Floats3,
-        variance: Floats3,
-        width: int,
-        top: int,
-        left: int,
-        down: int,
-        across: int,
-        mixture: Floats3,
-        window: Floats1,
-        weight: float,
-        least_kept: float,
-        totals: Floats3,
-        weights: Floats3,
-    ) -> None:
+    def shrink_blocks(lanes: np.ndarray, rows: int, width: int, turn: int) -> None:
+        """Add the blocks that start in the first `_BAND` of these `rows` to the totals and the weights."""
+        noisy, variance, totals, weights = lanes[0], lanes[1], lanes[2], lanes[3]
+        left = turn // down % across
         columns, pitch, column = width + size - 1, noisy.shape[1] * LANES, size * LANES
         # A row of blocks shares its vertical transforms, both ways.
         band, band_totals, band_weights = scratch(columns * size), scratch(columns * size), scratch(columns)
         block, energy, spread = scratch(size * size), scratch(size * size), scratch(size)
         for k in range(size):
             store(spread, (k,), splat(window[k]))
-        for y in range(top, len(noisy) - size + 1, down):
+        for y in range(turn % down, min(_BAND, rows - size + 1), down):
             for x in range(columns):
                 store_many(band, (x * size,), LANES, dct(load_many(noisy, (y, x), pitch, size)))
             left = (left + across // 2) % across
@@ -126,8 +118,8 @@ def _shrinker(size: int) -> Callable:
                         load_many(energy, (k * size,), LANES, size),
                         load_many(energy, ((size - 1 - abs(size - 2 - k)) * size,), LANES, size),
                     )
-                    own = load_many(mixture, (0, k * size), LANES, size)
-                    context = load_many(mixture, (1, k * size), LANES, size)
+                    own = load_many(mixture, (0, k * column), LANES, size)
+                    context = load_many(mixture, (1, k * column), LANES, size)
                     row, kept = _shrunk(load_many(block, (k * size,), LANES, size), energies, own, context, kept)
                     store_many(block, (k * size,), LANES, row)
                 store(block, (0,), mean)
@@ -145,74 +137,65 @@ def _shrinker(size: int) -> Callable:
                 store_many(totals, (y, x), pitch, add_products(load_many(totals, (y, x), pitch, size), pixels, shares))
                 summed = add_scaled(load_many(weights, (y, x), pitch, size), shares, load(band_weights, (x,)))
                 store_many(weights, (y, x), pitch, summed)
-            band_totals[:] = 0
-            band_weights[:] = 0
+            clear(band_totals)
+            clear(band_weights)
 
-    shrink_blocks.__qualname__ = f"shrink_blocks_{size}"  # Each size needs its own cache file.
-    return kernel(shrink_blocks)
+    return helper(shrink_blocks)
 
 
-_KERNELS = {size: _shrinker(size) for size, *_ in SIZES}
+_SMALL, _MEDIUM, _LARGE = map(_shrinker, SIZES)
+
+
+@helper
+def _spread(picture: np.ndarray, y: int, row: np.ndarray, lanes: np.ndarray) -> None:
+    """Lay one row out in lanes, mirrored past its end."""
+    width = picture.shape[1]
+    for x in range(0, width, LANES):
+        store(row, (0, x), load(picture, (y, x)))
+    for x in range(_OVERRUN):
+        row[0, width + x] = picture[y, width - 1 - x]
+    to_lanes(row, 0, width // LANES, lanes)
+
+
+@helper
+def _average(totals: np.ndarray, weights: np.ndarray, rows: np.ndarray, picture: np.ndarray, y: int) -> None:
+    """Set one row to the blocks' weighted mean, wherever a block covers it."""
+    width = picture.shape[1]
+    clear(rows)
+    add_from_lanes(totals, rows, 0, width // LANES)
+    add_from_lanes(weights, rows, 1, width // LANES)
+    for x in range(0, width, LANES):
+        total, weight = load(rows, (0, x)) + 1e-12 * load(picture, (y, x)), load(rows, (1, x)) + 1e-12
+        store(picture, (y, x), total / weight)
 
 
 @kernel
-def _spread(picture: Rows, lanes: Floats3) -> None:
-    width = picture.shape[1]
-    row = scratch((width + _OVERRUN) // LANES).reshape(1, -1)
-    for y in range(len(lanes)):
-        for x in range(0, width, LANES):
-            store(row, (0, x), load(picture, (y, x)))
-        for x in range(_OVERRUN):
-            row[0, width + x] = picture[y, width - 1 - x]
-        to_lanes(row, 0, width // LANES, lanes[y])
-
-
-@kernel
-def _average(totals: Floats3, weights: Floats3, picture: Rows) -> None:
-    """Set `picture` to the blocks' weighted mean wherever a block covers it, and clear the sums."""
-    width = picture.shape[1]
+def _denoise(picture: Rows, variance: Rows, turn: int) -> None:
+    height, width = picture.shape
+    # One more column keeps rows from lying a power of two apart, where they would share one set of the cache.
+    columns = -(-(width // LANES + LANES - 1) // LANES) * LANES + 1
+    lanes = scratch(4 * (_BAND + _TALLEST) * columns).reshape(4, _BAND + _TALLEST, columns, LANES)
     rows = scratch(2 * (width + _OVERRUN) // LANES).reshape(2, -1)
-    for y in range(len(totals)):
-        rows[:] = 0
-        add_from_lanes(totals[y], rows, 0, width // LANES)
-        add_from_lanes(weights[y], rows, 1, width // LANES)
-        totals[y] = 0
-        weights[y] = 0
-        for x in range(0, width, LANES):
-            total, weight = load(rows, (0, x)) + 1e-12 * load(picture, (y, x)), load(rows, (1, x)) + 1e-12
-            store(picture, (y, x), total / weight)
+    for top in range(0, height, _BAND):
+        for y in range(_TALLEST if top else 0, min(_BAND + _TALLEST, height - top)):
+            _spread(picture, top + y, rows, lanes[0, y])
+            if (y - turn) % 2 == 0:  # The rows that blocks are centred on.
+                _spread(variance, top + y, rows, lanes[1, y])
+        _SMALL(lanes, height - top, width // LANES, turn)
+        _MEDIUM(lanes, height - top, width // LANES, turn)
+        _LARGE(lanes, height - top, width // LANES, turn)
+        for y in range(min(_BAND, height - top)):
+            _average(lanes[2, y], lanes[3, y], rows, picture, top + y)
+        for plane in range(4):  # The rows below the band become the next band's first.
+            for at in range(0, _TALLEST * columns * LANES, LANES):
+                store(lanes, (plane, 0, 0, at), load(lanes, (plane, _BAND, 0, at)))
+        clear(lanes[2, _TALLEST:])
+        clear(lanes[3, _TALLEST:])
 
 
-class Denoiser:
-    """Denoises pictures of one shape, whose width is a multiple of 16 and at least 32."""
-
-    def __init__(self, shape: Sequence[int]) -> None:
-        assert shape[1] % LANES == 0
-        assert shape[1] >= _OVERRUN
-        self._width = shape[1] // LANES
-        lanes = (shape[0], simd.whole_vectors(self._width + LANES - 1), LANES)
-        self._noisy, self._variance = simd.empty(*lanes), simd.empty(*lanes)
-        self._totals, self._weights = simd.zeros(*lanes), simd.zeros(*lanes)
-        self._sizes = [(b, simd.filled(b.mixture()[..., None], 2, b.size**2, LANES), b.window()) for b in SIZES]
-
-    def __call__(self, picture: np.ndarray, variance: np.ndarray, turn: int) -> None:
-        """Remove noise of this variance at each pixel, in place. The blocks lie differently on each `turn`."""
-        _spread(picture, self._noisy)
-        _spread(variance, self._variance)
-        for blocks, mixture, window in self._sizes:
-            _KERNELS[blocks.size](
-                self._noisy,
-                self._variance,
-                self._width,
-                turn % blocks.down,
-                turn // blocks.down % blocks.across,
-                blocks.down,
-                blocks.across,
-                mixture,
-                window,
-                blocks.weight,
-                blocks.least_kept,
-                self._totals,
-                self._weights,
-            )
-        _average(self._totals, self._weights, picture)
+def denoise(picture: np.ndarray, variance: np.ndarray, turn: int) -> None:
+    """Remove noise of this variance at each pixel, in place. The blocks lie differently on each `turn`."""
+    assert picture.shape == variance.shape
+    assert picture.shape[1] % LANES == 0
+    assert picture.shape[1] >= _OVERRUN
+    _denoise(picture, variance, turn)

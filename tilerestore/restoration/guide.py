@@ -5,18 +5,21 @@ The constants are ratios, so they hold in any units. docs/methods.md says how th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tilerestore import simd
+from tilerestore.jit import Rows, kernel
 from tilerestore.model.filters import doubled, halved, smooth, total
 from tilerestore.restoration.data_step import DataStep
-from tilerestore.restoration.denoise import Denoiser
+from tilerestore.restoration.denoise import denoise
 from tilerestore.restoration.observation import Evidence, Observation
+from tilerestore.simd import LANES, load, maximum, store
 
-ROUNDS, STRAGGLING_ROUNDS = 10, 16
+_FEWEST_ROUNDS, _MOST_ROUNDS, _STRAGGLING_ROUNDS = 7, 14, 16
 _MOST_STEPS = 24
 _FIRST = 0.85  # The first round's noise level, over the local contrast.
 _LAST = 0.89  # The last round's, over the local noise, where the contrast is 8 times that and the PSF's breadth is 1.
@@ -24,6 +27,32 @@ _BY_BREADTH, _BY_CONTRAST = 1.1, 0.325  # The powers by which that grows.
 _FREEDOM = 9.5  # How far the data may move a pixel, as a variance over the round's.
 _RELAXATION, _WARMTH, _MOMENTUM = 0.83, 0.47, 0.74
 _CHROMA = 1.25  # The weaker colour components are denoised harder.
+
+
+@kernel
+def _add_scaled(base: Rows, scale: float, change: Rows) -> None:
+    for y in range(len(base)):
+        for x in range(0, base.shape[1], LANES):
+            store(change, (y, x), load(base, (y, x)) + scale * load(change, (y, x)))
+
+
+@kernel
+def _lead(floor: Rows, lead: float, now: Rows, before: Rows) -> None:
+    """Hold `now` above `floor`, and turn `before` into a point that much further along the way between them."""
+    for y in range(len(now)):
+        for x in range(0, now.shape[1], LANES):
+            value = maximum(load(now, (y, x)), load(floor, (y, x)))
+            store(now, (y, x), value)
+            store(before, (y, x), value + lead * (value - load(before, (y, x))))
+
+
+def _rounds(observations: Sequence[Observation]) -> int:
+    """Return more rounds the further the noise level has to fall, and for a PSF that is slow to undo."""
+    channels = [observation.channel for observation in observations]
+    if any(channel.psf.straggles for channel in channels):
+        return _STRAGGLING_ROUNDS
+    octaves = math.log2(max(*(channel.signal_to_noise for channel in channels), 1))
+    return min(max(round(2 * octaves), _FEWEST_ROUNDS), _MOST_ROUNDS)
 
 
 def mixed(matrix: np.ndarray, planes: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -64,11 +93,14 @@ def _schedule(observations: Sequence[Observation]) -> tuple[np.ndarray, np.ndarr
 def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.ndarray]:
     """Return each channel's exposure over the frame. The rows of `colours` mix channels into unrelated pictures."""
     first, change = _schedule(observations)
-    denoise, variance = Denoiser(first.shape), simd.empty(*first.shape)
+    variance = simd.empty(*first.shape)
     steps = [DataStep(observation.blur, observation.channel.noise.grain) for observation in observations]
-    scenes = current = [observation.start for observation in observations]
+    scenes = current = [simd.filled(observation.start) for observation in observations]
+    floors = [simd.filled(observation.darkest(observation.frame)) for observation in observations]
     evidence: dict[int, Evidence] = {}
-    rounds = STRAGGLING_ROUNDS if any(each.channel.psf.straggles for each in observations) else ROUNDS
+    rounds = _rounds(observations)
+    # A narrow PSF leaves little for momentum to speed up, and it would only overshoot.
+    momentum = _MOMENTUM * min(float(np.min(observations[0].channel.psf.breadths)) / 0.8, 1)
     for turn in range(rounds):
         progress, last = (turn / (rounds - 1)) ** 0.45, turn == rounds - 1
         np.multiply(change, progress, out=variance)
@@ -76,21 +108,19 @@ def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.n
         fitted = []
         for c, (observation, step, scene) in enumerate(zip(observations, steps, scenes)):
             blurred, freedom = observation.blur.forward(scene), variance[observation.inner]
-            if turn % 3 == 0 or not observation.is_plain:
+            if turn in (0, rounds // 3, rounds - 2) or not observation.is_plain:
                 evidence[c] = observation.evidence(blurred)
             move = step.move(blurred, *evidence[c], freedom, _FREEDOM * 2.9 ** (0.5 - progress), _MOST_STEPS, _WARMTH)
-            move *= _RELAXATION
-            move += scene
+            _add_scaled(scene, _RELAXATION, move)
             fitted.append(move)
         pictures = mixed(colours, fitted)
         if last:
             variance *= 1.3  # No data step follows to undo what is left of the noise.
         for number, picture in enumerate(pictures):
             denoise(picture, variance * np.float32(_CHROMA) if number else variance, turn)
-        previous, current = current, mixed(colours.T, pictures)
-        for observation, scene in zip(observations, current):
-            np.maximum(scene, observation.darkest(observation.frame), out=scene)
+        scenes, current = current, mixed(colours.T, pictures)
         # The last two rounds' blocks lie differently, so their mean is smoother than either.
-        lead = -0.45 if last else _MOMENTUM * 0.7 ** (progress - 0.5) * (turn > 0)
-        scenes = [now + lead * (now - before) for now, before in zip(current, previous)]
+        lead = -0.45 if last else momentum * 0.7 ** (progress - 0.5) * (turn > 0)
+        for floor, now, before in zip(floors, current, scenes):
+            _lead(floor, lead, now, before)
     return scenes

@@ -14,15 +14,15 @@ LANE_WIDTH = 32  # The columns that one lane of a scan finishes.
 
 @helper
 def to_lanes(picture: np.ndarray, y: int, width: int, lanes: np.ndarray) -> None:
-    """Set ``lanes[x, lane] = picture[y, lane * width + x]``. The number of columns is a multiple of 16."""
-    for x in range(0, len(lanes), LANES):
+    """Set ``lanes[x, lane] = picture[y, lane * width + x]``. Only whole groups of 16 columns move."""
+    for x in range(0, len(lanes) - LANES + 1, LANES):
         store_many(lanes, (x,), LANES, transpose(load_many(picture, (y, x), width, LANES)))
 
 
 @helper
 def add_from_lanes(lanes: np.ndarray, picture: np.ndarray, y: int, width: int) -> None:
     """Add ``lanes[x, lane]`` to ``picture[y, lane * width + x]``."""
-    for x in range(0, len(lanes), LANES):
+    for x in range(0, len(lanes) - LANES + 1, LANES):
         bands = transpose(load_many(lanes, (x,), LANES, LANES))
         for lane in range(LANES):
             at = (y, lane * width + x)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilerestore import simd
 from tilerestore.jit import Ints2, Rows, kernel
-from tilerestore.simd import LANES, Vector, load, load_many, scratch, store, store_many, unrolled
+from tilerestore.simd import LANES, Vector, clear, load, load_many, scratch, store, store_many, unrolled
 
 _ROWS = 8
 _PATCH = 5
@@ -33,7 +33,7 @@ def _average(guide: Rows, values: Rows, sharpness: Rows, offsets: Ints2, margin:
     for top in range(0, out.shape[0], _ROWS):
         for left in range(0, out.shape[1], _STRIP):
             width, y0, x0 = min(_STRIP, out.shape[1] - left), top + margin, left + margin
-            sums[:] = 0
+            clear(sums)
             for n in range(len(offsets)):
                 y1, x1 = y0 + offsets[n, 0], x0 + offsets[n, 1]
                 for x in range(0, width + _PATCH - 1, LANES):

@@ -45,6 +45,7 @@ class Channel:
     """Whether the picture is lights on an even ground, which nothing is darker than."""
     noise_power: float
     """The noise's mean variance, as exposure."""
+    signal_to_noise: float
     prior: ARPrior
     usual: tuple[float, ...]
     """The coefficients that the scan's local models lean towards."""
@@ -198,15 +199,17 @@ class Observation:
         channel, recorded = self.channel, self.recorded[self.inner]
         clean = channel.sensor.record(blurred * np.float32(channel.unit))
         spread = channel.spread(clean) * (self._roughness[self.inner] if np.ndim(self._roughness) else 1)
-        anchor = np.clip(clean, recorded - _TRUSTED * spread, recorded + _TRUSTED * spread)
+        anchor = recorded + np.minimum(np.maximum(clean - recorded, -_TRUSTED * spread), _TRUSTED * spread)
         exposure, slope = channel.sensor.tangent(anchor, spread)
-        target = (exposure + (recorded - anchor) * slope) / np.float32(channel.unit)
-        variance = np.square(slope * (spread / channel.unit)).clip(LARGEST**-2, LARGEST**2)
-        precision = self.usable[self.inner] / (variance * channel.noise.grain.peak if channel.noise.grain else variance)
+        target, precision = simd.empty(*recorded.shape), simd.empty(*recorded.shape)
+        np.divide(exposure + (recorded - anchor) * slope, np.float32(channel.unit), out=target)
+        power = channel.noise.grain.peak if channel.noise.grain else 1
+        variance = np.square(slope * (spread * math.sqrt(power) / channel.unit)) + np.float32(LARGEST**-2)
+        np.divide(self.usable[self.inner], variance, out=precision)
         if self.saturated is not None:
             precision *= ~self.saturated[self.inner] | (clean < recorded)  # A bound says nothing once it is met.
         if channel.noise.law.outliers:  # The estimate has an error of its own, taken to be as large as the noise.
             precision *= ~self.suspect[self.inner] | (
                 channel.noise.law.inlier_share(recorded - clean, 2 * spread**2) > 0.5
             )
-        return Evidence(simd.filled(target), simd.filled(precision))
+        return Evidence(target, precision)

@@ -29,7 +29,7 @@ def unseen_variance(observation: Observation, scene: np.ndarray) -> np.ndarray:
         left[term.box.within(blur.window)] += local * (1 if term.share is None else term.share)
     left = observation.frame.take(left, blur.window, "edge")
     around = widely(0.42 * left + 0.24 * busy) - 0.27 * np.log(widely(np.exp(left)))
-    variance = 0.7 * noise * np.exp(0.53 * left + around) * blur.local(observation.channel.psf.breadths) ** 0.8
+    variance = 0.85 * noise * np.exp(0.53 * left + around) * blur.local(observation.channel.psf.breadths) ** 0.8
     return variance + _unmeasured(observation, scene, variance)
 
 
