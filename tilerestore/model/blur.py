@@ -12,6 +12,9 @@ from tilerestore.model.filters import Filter
 from tilerestore.model.psf import PSF
 from tilerestore.window import Shape, Window
 
+_ALIKE = 0.08  # Kernels whose taps differ by this much in all are like Gaussians 5% apart in width.
+_LEAST_PATCH = 96
+
 
 class Term(NamedTuple):
     """One kernel, the box of recorded pixels that it helps to form, and its share of each."""
@@ -63,7 +66,12 @@ class Blur:
         return scene
 
     def gram(self, padded: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """Apply `adjoint`, then `forward`."""
+        """Apply `adjoint`, then `forward`. Where the PSF changes slowly, this is only close: enough to aim a step."""
+        if self._patches:
+            out = simd.empty(*self.window.shape) if out is None else out
+            for source, target, squared in self._patches:
+                squared(padded[source], out[target])
+            return out
         if self._single and self._single.squared.cost <= 2 * self._single.cost:
             return self._single.squared(padded, out)
         return self.forward(self.adjoint(padded), out)
@@ -72,7 +80,7 @@ class Blur:
     def gram_bound(self) -> float:
         """An upper bound on the eigenvalues of `gram`."""
         peak = max(np.abs(term.filter.taps).sum() for term in self.terms) ** 2
-        if len(self.terms) == 1:
+        if len(self.terms) == 1 or self._patches:
             return float(peak)
         padded, ones = self.padded()
         ones[...] = 1
@@ -103,6 +111,32 @@ class Blur:
         """The one filter that does all the work, if there is one."""
         only = self.terms[0].filter
         return only if len(self.terms) == 1 and only.taps.shape == self.psf.kernels.shape[1:] else None
+
+    @functools.cached_property
+    def _patches(self) -> list[tuple[tuple[slice, ...], tuple[slice, ...], Filter]]:
+        """A few boxes over each of which one kernel stands for a varying PSF, or none if it varies too fast."""
+        if len(self.terms) == 1 or self.psf.straggles:
+            return []
+        for count in range(1, min(self.window.shape) // _LEAST_PATCH + 1):
+            # Odd entries are the boxes' middles, and even ones their corners.
+            ys, xs = (
+                np.linspace(*ends, 2 * count + 1).astype(int) for ends in zip(self.window.start, self.window.stop)
+            )
+            kernels = self.blend(self.psf.kernels, ys, xs)
+            around = np.lib.stride_tricks.sliding_window_view(kernels, (3, 3), (0, 1))[::2, ::2]
+            if np.abs(around - around[..., 1:2, 1:2]).sum((2, 3)).max() <= _ALIKE:
+                break
+        else:
+            return []
+        patches = []
+        for row, column in np.ndindex(count, count):
+            box = Window((int(ys[2 * row]), int(xs[2 * column])), (int(ys[2 * row + 2]), int(xs[2 * column + 2])))
+            taps = kernels[2 * row + 1, 2 * column + 1].astype(float)
+            separable = np.outer(taps.sum(1), taps.sum(0)) / taps.sum()
+            squared = Filter(separable if np.abs(separable - taps).sum() < _ALIKE / 2 else taps).squared
+            source = box.grow(*(2 * radius for radius in self.psf.radius)).within(self.scene.grow(*self.psf.radius))
+            patches.append((source, box.within(self.window), squared))
+        return patches
 
     def _term(self, index: int, share: np.ndarray | None) -> Term:
         if share is None:

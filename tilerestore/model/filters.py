@@ -62,6 +62,7 @@ class Filter:
         factors = [across, down] if separable else [taps]
         self._passes = [(factor.shape, *_runs(factor[::-1, ::-1])) for factor in factors]
         self.cost = min(sum(len(runs) + len(weights) for _, runs, weights in self._passes), _FFT_COST)
+        self.needs_fft = self.cost == _FFT_COST
         self._spectrum: tuple[tuple[int, ...], np.ndarray] | None = None
 
     def __call__(self, source: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -73,7 +74,7 @@ class Filter:
             source = simd.filled(source)
         if height < _ROWS or width < LANES:
             out[...] = self(np.pad(source, ((0, _ROWS), (0, LANES))))[:height, :width]
-        elif self.cost == _FFT_COST:
+        elif self.needs_fft:
             out[...] = self._by_fft(source)
         else:
             for (rows, columns), runs, weights in self._passes[:-1]:

@@ -20,7 +20,7 @@ from tilerestore.restoration.observation import Evidence, Observation
 from tilerestore.simd import LANES, load, maximum, store
 
 _FEWEST_ROUNDS, _MOST_ROUNDS, _STRAGGLING_ROUNDS = 7, 14, 16
-_MOST_STEPS = 24
+_MOST_STEPS, _MOST_COSTLY_STEPS = 24, 6
 _FIRST = 0.85  # The first round's noise level, over the local contrast.
 _LAST = 0.89  # The last round's, over the local noise, where the contrast is 8 times that and the PSF's breadth is 1.
 _BY_BREADTH, _BY_CONTRAST = 1.1, 0.325  # The powers by which that grows.
@@ -53,6 +53,12 @@ def _rounds(observations: Sequence[Observation]) -> int:
         return _STRAGGLING_ROUNDS
     octaves = math.log2(max(*(channel.signal_to_noise for channel in channels), 1))
     return min(max(round(2 * octaves), _FEWEST_ROUNDS), _MOST_ROUNDS)
+
+
+def _most_steps(observation: Observation) -> int:
+    """Under a plain model, a straggling PSF's extra rounds make up for fewer steps, which count if each is an FFT."""
+    costly = observation.channel.psf.straggles and observation.blur.terms[0].filter.squared.needs_fft
+    return _MOST_COSTLY_STEPS if costly and observation.is_plain else _MOST_STEPS
 
 
 def mixed(matrix: np.ndarray, planes: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -110,7 +116,8 @@ def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.n
             blurred, freedom = observation.blur.forward(scene), variance[observation.inner]
             if turn in (0, rounds // 3, rounds - 2) or not observation.is_plain:
                 evidence[c] = observation.evidence(blurred)
-            move = step.move(blurred, *evidence[c], freedom, _FREEDOM * 2.9 ** (0.5 - progress), _MOST_STEPS, _WARMTH)
+            scale = _FREEDOM * 2.9 ** (0.5 - progress)
+            move = step.move(blurred, *evidence[c], freedom, scale, _most_steps(observation), _WARMTH)
             _add_scaled(scene, _RELAXATION, move)
             fitted.append(move)
         pictures = mixed(colours, fitted)
