@@ -95,7 +95,7 @@ def timed_here(name, way, source):
         return feature.peer(pixels) if whole else tiled_peer(feature, da.from_array(pixels, name=False)).compute()
 
     needs_whole = name in ("register", "fit", "correct") or image.shape[-1] <= TILE
-    run(image if needs_whole and (way != "peer" or name == "register") else image[..., :256, :256])
+    run(image if needs_whole and (way != "peer" or name == "register") else image[..., :1100, :1100])
     seconds = []
     while sum(seconds) < 0.5:
         start = time.perf_counter()

@@ -20,7 +20,7 @@ from tilerestore.restoration.observation import Evidence, Observation
 from tilerestore.simd import LANES, load, maximum, store
 
 _FEWEST_ROUNDS, _MOST_ROUNDS, _STRAGGLING_ROUNDS = 7, 14, 16
-_MOST_STEPS, _MOST_COSTLY_STEPS = 24, 6
+_MOST_STEPS, _MOST_NARROW_STEPS, _MOST_COSTLY_STEPS = 24, 10, 6
 _FIRST = 0.85  # The first round's noise level, over the local contrast.
 _LAST = 0.89  # The last round's, over the local noise, where the contrast is 8 times that and the PSF's breadth is 1.
 _BY_BREADTH, _BY_CONTRAST = 1.1, 0.325  # The powers by which that grows.
@@ -52,13 +52,18 @@ def _rounds(observations: Sequence[Observation]) -> int:
     if any(channel.psf.straggles for channel in channels):
         return _STRAGGLING_ROUNDS
     octaves = math.log2(max(*(channel.signal_to_noise for channel in channels), 1))
-    return min(max(round(2 * octaves), _FEWEST_ROUNDS), _MOST_ROUNDS)
+    widest = max(float(channel.psf.breadths.max()) for channel in channels)
+    return min(max(round(1.4 * octaves * math.sqrt(min(max(widest, 1), 2))), _FEWEST_ROUNDS), _MOST_ROUNDS)
 
 
 def _most_steps(observation: Observation) -> int:
-    """Under a plain model, a straggling PSF's extra rounds make up for fewer steps, which count if each is an FFT."""
-    costly = observation.channel.psf.straggles and observation.blur.terms[0].filter.squared.needs_fft
-    return _MOST_COSTLY_STEPS if costly and observation.is_plain else _MOST_STEPS
+    """Return fewer steps where the rounds make up for them: for a narrow PSF, or one whose steps each take an FFT."""
+    psf = observation.channel.psf
+    if not observation.is_plain:
+        return _MOST_STEPS
+    if psf.straggles:
+        return _MOST_COSTLY_STEPS if observation.blur.terms[0].filter.squared.needs_fft else _MOST_STEPS
+    return _MOST_NARROW_STEPS if psf.breadths.max() < 1.3 else _MOST_STEPS
 
 
 def mixed(matrix: np.ndarray, planes: Sequence[np.ndarray]) -> list[np.ndarray]:

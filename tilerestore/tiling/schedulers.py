@@ -22,6 +22,11 @@ NO_WORKERS = "tilerestore.no-workers-timeout"
 _POLL_SECONDS = 0.5
 
 
+def _chosen() -> Any:
+    """Return the scheduler that the caller chose, if any. Asking Dask imports `distributed`, which takes a while."""
+    return get_scheduler() if "distributed" in sys.modules or dask.config.get("scheduler", None) else None
+
+
 def active_client() -> Any:
     """Return the `distributed` client that Dask would use now, if any."""
     if "distributed" not in sys.modules:
@@ -61,7 +66,7 @@ def run_graph(graph: Mapping, keys: Sequence, workers: int, finished: Callable[[
     """Compute `keys`, and call `finished` with the key of each task that ends."""
     if client := active_client():
         return _run_on_cluster(client, graph, keys, finished)
-    get = get_scheduler() or dask.threaded.get
+    get = _chosen() or dask.threaded.get
     if get is not dask.threaded.get:
         with Callback(posttask=lambda key, *_: finished(key)):
             return list(get(graph, list(keys)))
@@ -70,7 +75,7 @@ def run_graph(graph: Mapping, keys: Sequence, workers: int, finished: Callable[[
 
 def run_on_threads(graph: Mapping, keys: Sequence, workers: int, finished: Callable[[Any], None]) -> list:
     callbacks = [*Callback.active, (None, None, None, lambda key, *_: finished(key), None)]
-    if workers == 1 or get_scheduler() is dask.get:
+    if workers == 1 or _chosen() is dask.get:
         return list(dask.get(graph, list(keys), callbacks=callbacks))
     pool = ThreadPoolExecutor(workers, "tilerestore")
     try:

@@ -1,0 +1,81 @@
+"""The main kernels' arithmetic as a share of one core's measured peak.
+
+    python benchmarks/kernels.py
+
+Only useful operations count, with a multiply-add as two and a division as one.
+"""
+
+import cProfile
+import pstats
+
+import dask
+import numpy as np
+
+import tilerestore as tr
+from tilerestore import simd
+from tilerestore.jit import Floats1, kernel
+from tilerestore.model.filters import Filter
+from tilerestore.restoration.denoise import SIZES, denoise
+from tilerestore.restoration.lookalikes import lookalike_mean
+from tilerestore.simd import LANES, add_scaled, load_many, store_many
+
+SIDE, TURNS, CHAINS = 512, 10**7, 12
+
+
+@kernel
+def _peak(values: Floats1, scale: float) -> None:
+    totals, terms = load_many(values, (0,), LANES, CHAINS), load_many(values, (0,), 0, CHAINS)
+    for _ in range(TURNS):
+        totals = add_scaled(terms, totals, scale)
+    store_many(values, (0,), LANES, totals)
+
+
+def seconds_in(name, run):
+    """Return the least time that `run` spends in the kernel of this name."""
+    times = []
+    for _ in range(4):
+        with cProfile.Profile() as profile:
+            run()
+        times.append(sum(row[2] for key, row in pstats.Stats(profile).stats.items() if key[2] == name))
+    return min(times)
+
+
+def dct_operations(size):
+    return 1 if size == 1 else size + size // 2 * (size - 1) + dct_operations(size // 2)
+
+
+def denoise_operations(blocks):
+    """Columns are transformed once for each row of blocks. Shrinking takes 17 operations a coefficient."""
+    size, both_ways = blocks.size, 2 * dct_operations(blocks.size)
+    return (both_ways + 4 * size + (size * both_ways + 17 * size**2) / blocks.across) / blocks.down
+
+
+def main():
+    random = np.random.default_rng(0)
+    picture, ones = simd.filled(random.random((SIDE, SIDE))), simd.filled(1.0, SIDE, SIDE)
+    blur, wide = Filter(random.random((9, 9))), simd.filled(random.random((SIDE + 8, SIDE + 8)))
+    chart = np.asarray(tr.make_chart((SIDE, SIDE)), np.float32)
+    capture = chart + random.normal(size=chart.shape).astype(np.float32)
+
+    def fit():
+        options = {"size": 7, "cell": 64, "register": False, "regularize": False, "stages": (), "channel_axis": -1}
+        return tr.fit_corrector(references=[chart], captures=[capture], **options)
+
+    corrector = fit()
+    cases = {
+        "Convolution, 9 x 9": ("_correlate", 2 * 81, lambda: blur(wide)),
+        "DCT shrinkage": ("_denoise", sum(map(denoise_operations, SIZES)), lambda: denoise(picture.copy(), ones, 0)),
+        "Look-alikes": ("_average", 96 * 25, lambda: lookalike_mean(picture, picture, ones, 5, 0.5)),
+        "Corrector's filter, 7 x 7 x 3": ("_filter", 2 * 147 * 3, lambda: corrector.apply(capture, channel_axis=-1)),
+        "Corrector's normal equations": ("_accumulate", 151 * 152, fit),
+    }
+    peak = 2 * LANES * CHAINS * TURNS / seconds_in("_peak", lambda: _peak(np.ones(CHAINS * LANES, np.float32), 0.5))
+    print(f"Peak: {peak / 1e9:.0f} GFLOP/s\n\n| Kernel | GFLOP/s | Share of peak |\n| --- | --- | --- |")
+    for title, (name, operations, run) in cases.items():
+        rate = operations * SIDE**2 / seconds_in(name, run)
+        print(f"| {title} | {rate / 1e9:.0f} | {rate / peak:.0%} |")
+
+
+if __name__ == "__main__":
+    with dask.config.set(scheduler="synchronous"):
+        main()
