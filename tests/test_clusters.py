@@ -87,7 +87,7 @@ def test_planning_a_huge_scan_reads_a_bounded_sample(tmp_path):
     assert (plan.tasks, plan.output_bytes) == (98**2, 4 * 10**10)
     assert plan.memory < 2e9
     assert plan.seconds > 100
-    assert len(read) <= 4 * 16 + 2
+    assert len(read) <= 4 * 25 + 2  # Each of 25 windows may touch four chunks.
 
 
 def test_memory_decides_workers_and_tiles_or_refuses(cli, tmp_path):

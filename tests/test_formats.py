@@ -46,6 +46,9 @@ def independently(path):
             if "zcyx" in path.name
             else np.reshape(pages, (3, 5, 167, 439)).swapaxes(0, 1)
         )
+    if path.name == "poppies.tif":  # Pillow does not turn this palette image as its orientation tag asks.
+        with tifffile.TiffFile(path) as file, rasterio.open(path) as dataset:
+            return np.rot90(file.pages[0].colormap[:, dataset.read(1)], -1, (1, 2))
     if path.name.startswith(("geo_", "CMU", "house", "16bit", "12bit", "tiff_16bit", "basn2c16")):
         with rasterio.open(path) as dataset:
             return dataset.read().squeeze()

@@ -107,7 +107,7 @@ def _read_ome(group: Any, location: Path, path: Path) -> Raster:
     scale, origin = np.ones(len(dims)), np.zeros(len(dims))
     for step in dataset.get("coordinateTransformations", []) + multiscale.get("coordinateTransformations", []):
         scale, origin = scale * step.get("scale", 1), origin * step.get("scale", 1) + step.get("translation", 0)
-    units = {dim: axis["unit"] for dim, axis in zip(dims, axes) if axis.get("unit")}
+    units = {dim: axis["unit"].removesuffix("s") for dim, axis in zip(dims, axes) if axis.get("unit")}
     labels = [channel.get("label") for channel in _ome(group).get("omero", {}).get("channels", [])]
     found = {
         LEFT_OUT: [name for name in ("labels", "tables") if (location / name).exists()],

@@ -7,6 +7,7 @@ import logging
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import dask
@@ -14,6 +15,7 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from tilerestore.errors import ClusterError, InputError, checked_count, checked_number, require
+from tilerestore.io.paths import make_folder
 from tilerestore.tiling.options import RunOptions
 from tilerestore.tiling.plan import PROCESS_BYTES, memory_budget
 from tilerestore.tiling.schedulers import NO_WORKERS
@@ -94,23 +96,22 @@ class Cluster:
         if kind == "local":
             return self._local()
         jobqueue = require("dask_jobqueue", "slurm")
+        if kind == "slurm" and not shutil.which("sbatch"):
+            raise InputError("sbatch was not found. Run this where Slurm jobs are submitted, or use slurm-rehearsal.")
+        make_folder(logs := Path(_LOGS).absolute())
         options: dict[str, Any] = {
             "cores": 1,
             "processes": 1,
             "memory": str(self.memory or "2GB"),
             "scheduler_options": {"dashboard_address": _LOOPBACK},
             "worker_extra_args": ["--dashboard-address", _LOOPBACK],
-            "log_directory": _LOGS,
+            "log_directory": str(logs),
             # Workers run whatever a scheduler sends, so other users of the cluster's network are kept out with TLS.
             "security": True,
-            "shared_temp_directory": _LOGS,
+            "shared_temp_directory": str(logs),
         }
         if kind == "slurm":
             slurm = {name: getattr(self, name) for name in ("queue", "account", "walltime", "interface")}
-            if not shutil.which("sbatch"):
-                raise InputError(
-                    "sbatch was not found. Run this where Slurm jobs are submitted, or use slurm-rehearsal."
-                )
             cluster = jobqueue.SLURMCluster(job_name="tilerestore", **options, **slurm)
         else:
             options["scheduler_options"]["host"] = "127.0.0.1"
