@@ -41,7 +41,6 @@ Floats1 = Annotated[np.ndarray, types.float32[::1]]
 Floats2 = Annotated[np.ndarray, types.float32[:, ::1]]
 Floats3 = Annotated[np.ndarray, types.float32[:, :, ::1]]
 Floats4 = Annotated[np.ndarray, types.float32[:, :, :, ::1]]
-Floats5 = Annotated[np.ndarray, types.float32[:, :, :, :, ::1]]
 Ints1 = Annotated[np.ndarray, types.int64[::1]]
 Ints2 = Annotated[np.ndarray, types.int64[:, ::1]]
 
