@@ -14,6 +14,7 @@ from scipy import ndimage, special
 from skimage import data
 
 import tilerestore as tr
+from tilerestore.estimation.spectrum import frequencies, widest_blur
 
 PLATE = Path(__file__).parents[2] / "shared/data/film/scans/plate_m67.fits"
 CAMERA = data.camera().astype(float)
@@ -155,3 +156,11 @@ def test_a_negative_becomes_a_positive(cli, tmp_path, monkeypatch):
     assert d.mean() > a.mean() + 15
     assert np.corrcoef(a.ravel(), positive.ravel())[0, 1] > 0.93
     assert tr.open_image("a.png").attrs["colour_space"] == "srgb"
+
+
+def test_the_spectrum_bounds_the_blur_from_above():
+    white = np.fft.fft2(np.random.default_rng(0).normal(size=(256, 256)))
+    scene = 20 * np.fft.ifft2(white / frequencies((256, 256))).real
+    for sigma in (1.0, 2.0):
+        scan = tr.degrade(scene, tr.Degradation(tr.GaussianPSF(sigma), noise=0.1))
+        assert sigma < widest_blur(scan[None], 0.01) < 1.3 * sigma

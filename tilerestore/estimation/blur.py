@@ -11,6 +11,7 @@ from tilerestore.estimation.edges import find_edges
 from tilerestore.estimation.noise import measure_noise
 from tilerestore.estimation.sampling import colour_channels, read_sample, sample_windows
 from tilerestore.estimation.sky import has_sky
+from tilerestore.estimation.spectrum import widest_blur
 from tilerestore.estimation.stars import Stars, find_stars, widths
 from tilerestore.io.raster import Raster
 from tilerestore.model.filters import fill_holes, smooth
@@ -43,11 +44,13 @@ def measure_blur(raster: Raster, sensors: list[Sensor]) -> Blurring:
     highest = np.fmax.reduce(sample, None)
     if top is None and np.sum(sample == highest) > 8:  # Floats show that they were clipped only by a plateau.
         top = float(highest)
-    light, variances = [], []
+    light, variances, peak = [], [], 1.0
     for values, sensor in zip(sample, sensors):
         filled = np.array([fill_holes(window, np.isfinite(window), 0) for window in values])
         usual = np.array([smooth(window, 2.0) for window in filled], float)
-        spread = np.maximum(np.sqrt(measure_noise(values, top).variance(usual)), max(1e-4 * float(usual.std()), 1e-30))
+        noise = measure_noise(values, top)
+        peak = max(peak, noise.grain.peak if noise.grain else 1)
+        spread = np.maximum(np.sqrt(noise.variance(usual)), max(1e-4 * float(usual.std()), 1e-30))
         light.append(sensor.expose(filled.astype(float)))
         variances.append(np.square(sensor.tangent(usual, spread)[1] * spread))
     weights = 1 / np.median(variances, axis=(1, 2, 3))
@@ -64,7 +67,8 @@ def measure_blur(raster: Raster, sensors: list[Sensor]) -> Blurring:
     if edges := find_edges(exposure, calm, noises):
         how = "places along a sharp edge" if edges.alike else "edges, by the sharpest of them"
         points = corners[edges.points[:, 0]] + edges.points[:, 1:]
-        return Blurring(GaussianPSF(float(f"{edges.sigma:.4g}")), f"{len(points)} {how}", points, edges.sigmas)
+        sigma = min(edges.sigma, widest_blur(calm, peak * float(np.mean(noises**2))))  # A subject may itself be soft.
+        return Blurring(GaussianPSF(float(f"{sigma:.4g}")), f"{len(points)} {how}", points, edges.sigmas)
     raise InputError(
         f"{raster.name} shows no isolated stars or clean edges, so its blur cannot be told. "
         "Give it with --psf, such as --psf sigma:1.2, or estimate it from another scan of the roll."
