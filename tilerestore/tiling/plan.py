@@ -66,10 +66,11 @@ def make_plan(job: Job, options: RunOptions, tile: Shape | None = None) -> Plan:
     else:
         shapes = [_tile_shape(job, job.operation.usual_tile >> halvings) for halvings in range(4)]
     shapes = list(dict.fromkeys(shapes))
+    spare = 2 if job.operation.scans else 4  # Each of a scan's columns is many tasks, so fewer even out the load.
     for count in range(workers, 0, -1) if not client else [workers]:
         plans = [_plan(job, shape, count, base) for shape in shapes]
         fitting = [plan for plan in plans if plan.memory <= limit]
-        balanced = [plan for plan in fitting if count == 1 or _width(job, plan.tile) >= 4 * count]
+        balanced = [plan for plan in fitting if count == 1 or _width(job, plan.tile) >= spare * count]
         if fitting:
             return balanced[0] if balanced else fitting[-1]
     way_out = "Use a smaller tile, or allow" if given else "Allow"
