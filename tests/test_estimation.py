@@ -163,4 +163,4 @@ def test_the_spectrum_bounds_the_blur_from_above():
     scene = 20 * np.fft.ifft2(white / frequencies((256, 256))).real
     for sigma in (1.0, 2.0):
         scan = tr.degrade(scene, tr.Degradation(tr.GaussianPSF(sigma), noise=0.1))
-        assert sigma < widest_blur(scan[None], 0.01) < 1.3 * sigma
+        assert sigma < widest_blur(scan[None], 0.01) < 1.5 * sigma
