@@ -56,6 +56,15 @@ def test_our_clusters_listen_only_on_loopback(scan, scheduler):
     assert set(hosts) == {"127.0.0.1"}
 
 
+def test_a_rehearsal_that_ends_before_its_workers_start_leaves_none_behind(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    before = set(psutil.Process().children())
+    with Cluster("slurm-rehearsal", workers=2).connect():
+        wait_until(lambda: len(set(psutil.Process().children()) - before) == 2)
+        jobs = set(psutil.Process().children()) - before
+    assert not psutil.wait_procs(jobs, timeout=30)[1]
+
+
 def test_a_scheduler_started_by_hand(cli, scan):
     port, dask_command = free_port(), [sys.executable, "-m", "dask"]
     address, quiet = (

@@ -111,12 +111,14 @@ class Cluster:
             "shared_temp_directory": str(logs),
         }
         if kind == "slurm":
-            slurm = {name: getattr(self, name) for name in ("queue", "account", "walltime", "interface")}
-            cluster = jobqueue.SLURMCluster(job_name="tilerestore", **options, **slurm)
+            options |= {name: getattr(self, name) for name in ("queue", "account", "walltime", "interface")}
         else:
+            from tilerestore.tiling.rehearsal import RehearsedJob
+
+            options["job_cls"] = RehearsedJob
             options["scheduler_options"]["host"] = "127.0.0.1"
             options["worker_extra_args"] += ["--host", "127.0.0.1"]
-            cluster = require("dask_jobqueue.local", "slurm").LocalCluster(**options)
+        cluster = jobqueue.SLURMCluster(job_name="tilerestore", **options)
         cluster.adapt(minimum=self.workers or 2, maximum=self.workers or 2)  # Unlike scale, it replaces jobs that end.
         return cluster
 
