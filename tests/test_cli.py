@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 from pictures import files_in, photograph, texture
-from skimage import metrics
+from skimage import data, metrics
 
 import tilerestore as tr
 
@@ -88,3 +88,40 @@ def test_demo(cli, folder):
     assert status == 0
     assert float(output.split(" dB better")[0].split()[-1]) > 3
     assert all((folder / "tilerestore-demo" / f"{job}.png").stat().st_size > 100_000 for job in ("restore", "correct"))
+
+
+def test_an_8_bit_copy_of_a_16_bit_scan(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pixels = data.camera()[:200, :300].clip(1)
+    pixels[:5] = 0
+    tifffile.imwrite("deep.tif", pixels.astype(np.uint16) * 257, extratags=[(42113, "s", 0, "0", True)])
+    assert "--dtype uint8 --rescale" in cli("convert", "deep.tif", "copy.jpg")[2]
+    assert "Add --rescale" in cli("convert", "deep.tif", "white.png", "--dtype", "uint8", "--quiet")[2]
+    assert cli("convert", "deep.tif", "copy.png", "--rescale")[0] == 2
+    assert cli("convert", "deep.tif", "copy.png", "--dtype", "uint8", "--rescale", "--quiet") == (0, "", "")
+    np.testing.assert_array_equal(tr.open_image("copy.png"), pixels)
+    for name, options in (("16", []), ("1", ["--dtype", "float32", "--rescale"])):
+        cli("restore", "deep.tif", f"{name}.tif", "--psf", "sigma:1", "--std", f"std{name}.tif", *options)
+    assert np.isnan(tifffile.imread("1.tif")[:5]).all()
+    np.testing.assert_allclose(
+        tifffile.imread("1.tif")[5:].clip(1 / 65535, 1) * 65535, tifffile.imread("16.tif")[5:], atol=0.51
+    )
+    np.testing.assert_allclose(tifffile.imread("std1.tif") * 65535, tifffile.imread("std16.tif"), rtol=1e-5)
+
+
+def test_a_refusal_says_what_differs_and_a_preview_belongs_to_its_output(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite("a.tif", data.camera()[:100, :100])
+    first = ["restore", "a.tif", "out.tif", "--psf", "sigma:1", "--preview", "look.png"]
+    assert "look.png" in cli(*first)[1]
+    assert cli(*first)[0] == 0
+    assert "another choice of seed" in cli(*first, "--seed", 1)[2]
+    assert "look.png already exists" in cli(*first[:2], "other.tif", *first[3:])[2]
+
+
+def test_a_chart_given_as_the_capture_is_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("chart", "chart.tif", "--size", "200x200")
+    assert "chart" in cli("info", "chart.tif")[1]
+    tifffile.imwrite("shot.tif", tr.simulate_capture(tifffile.imread("chart.tif")).astype(np.uint8))
+    assert "Swap it" in cli("fit", "camera.zarr", "--reference", "shot.tif", "--capture", "chart.tif")[2]

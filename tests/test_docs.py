@@ -32,6 +32,7 @@ def scans(tmp_path, monkeypatch):
     scene = tr.degrade(data.astronaut()[:256, 100:356], tr.Degradation(tr.GaussianPSF(1.2), noise=0), channel_axis=-1)
     tr.save_image((np.array([220, 140, 80]) * (1 - scene / 400)).astype(np.uint8), "negative.jpg", channel_axis=-1)
     tr.save_image(tr.simulate_capture(tr.make_chart((300, 400))), "capture.tif", channel_axis=-1)
+    tr.save_image(tr.simulate_capture(data.coffee()[:300, :400]), "photo.tif", channel_axis=-1)
     yield
     pyplot.close("all")
 

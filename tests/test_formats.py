@@ -333,3 +333,18 @@ def test_psfs_from_files(cli, tmp_path, name):
         == "wrote"
     )
     assert_allclose(tifffile.imread(tmp_path / "out.tif"), counts, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["out.tif", "out.ome.tif", "out.zarr", "out.png", "out.jpg", "out.fits"])
+def test_the_catalogue_is_kept(name, tmp_path):
+    words, rights = "Box 12, plate 4: Zürich <west>", "© County Archive"
+    xmp = b'<rdf:Description tiff:Orientation="3" dc:title="Plate 4"/>'
+    tags = [(33432, "s", 0, rights.encode(), True), (700, "B", len(xmp), xmp, True), (274, "H", 1, 3, True)]
+    source = tmp_path / "scan.tif"
+    tifffile.imwrite(source, np.ones((40, 50), np.uint8), description=words.encode(), extratags=tags)
+    attrs = tr.save_image(source, tmp_path / name).attrs
+    assert attrs["catalogue"] == {"description": words, "copyright": rights}
+    assert name == "out.jpg" or attrs["xmp"] == xmp.decode().replace("3", "1")
+    if name in ("out.tif", "out.png", "out.jpg"):  # Other programs find it in its usual place.
+        with Image.open(tmp_path / name) as picture:
+            assert [picture.getexif()[code].encode("latin-1").decode() for code in (270, 33432)] == [words, rights]

@@ -16,6 +16,8 @@ def chart(
 ) -> None:
     """Draw a chart to print or display, and then capture.
 
+    Print it on matte paper, scaled to fill the area that you will scan, or show it at one screen pixel to a pixel.
+
     Parameters
     ----------
     output
@@ -99,7 +101,7 @@ def fit(
     settings: dict[str, Any] = {"size": size, "cell": cell, "separable": separable, "register": register}
     settings |= {"regularize": regularize, "stages": named, "spatial_ndim": spatial_ndim}
     fingerprint = digest([settings, len(reference), [open_raster(each).identity() for each in inputs]])
-    picture = Picture(report, [path, *inputs], overwrite) if report else None
+    picture = Picture(report, path, [path, *inputs], overwrite) if report else None
     corrector = tr.Corrector.load(path) if storage.read_header(path) and not overwrite else None
     status = "already finished"
     if corrector is None or corrector.record.get("fingerprint") != fingerprint:
@@ -115,7 +117,7 @@ def fit(
         picture.save(corrector.report.plot())
     if json or not quiet:
         show(
-            {status: str(path)} | corrector.facts(),
+            {status: str(path)} | corrector.facts() | ({"drew": str(picture.path)} if picture else {}),
             {"status": status, "outputs": [str(path)]} | corrector.summary(),
             json,
         )

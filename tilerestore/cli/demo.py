@@ -62,5 +62,5 @@ def _draw(path: Path, before: Any, after: Any) -> None:
     for axes, image, title in zip(figure.subplots(1, 2), (before, after), ("before", "after")):
         axes.imshow(image.clip(0, 255) / 255)
         axes.set(title=title, xticks=[], yticks=[])
-    Picture(path, [], overwrite=False).save(figure)
+    Picture(path, path, [], overwrite=False).save(figure)
     print(f"         See {path}")

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from tilerestore.cli.running import show
+from tilerestore.cli.running import show, used_facts
 
 
 def info(source: str, /, *, json: bool = False) -> None:
@@ -41,18 +41,25 @@ def info(source: str, /, *, json: bool = False) -> None:
     }
     for key, value in without(metadata, "colour_space", "pixel_units", "resolution_unit").items():
         facts["made by" if key == RECORD else key.replace("_", " ")] = _describe(key, value, metadata)
+    facts |= used_facts(metadata[RECORD]["used"]) if RECORD in metadata else {}
     data = {"format": kind, "dims": layout.dims, "shape": layout.shape, "dtype": layout.dtype.name}
     show(facts, data | to_json(metadata), json)
 
 
 def _describe(key: str, value: Any, metadata: dict[str, Any]) -> str:
+    from tilerestore.io.metadata import resolution
+
     if key == "pixel_size":
-        units = metadata.get("pixel_units", {})
-        return ", ".join(f"{dim} {size:.6g} {units.get(dim, '')}".strip() for dim, size in value.items())
+        units, dots = metadata.get("pixel_units", {}), "resolution_unit" in metadata and resolution(metadata, "inch")
+        sizes = ", ".join(f"{dim} {size:.6g} {units.get(dim, '')}".strip() for dim, size in value.items())
+        return sizes + (f" ({dots[0]:.6g} dpi)" if dots else "")
     if key == "tilerestore":
-        return f"tilerestore {value['version']} {value['operation']}, from {value['inputs'][0]['path'] or 'an array'}"
-    if key in ("icc_profile", "fits_header"):
+        made = f"tilerestore {value['version']} {value['operation']}"
+        return made + "".join(f", from {first['path'] or 'an array'}" for first in value["inputs"][:1])
+    if key in ("icc_profile", "fits_header", "xmp"):
         return f"{len(value):,} bytes"
+    if key == "catalogue":
+        return "; ".join(f"{name} {text!r}" for name, text in value.items())
     return ", ".join(value) if key in ("geotiff", "channel_names") else str(value)
 
 

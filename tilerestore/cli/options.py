@@ -64,6 +64,9 @@ class Running:
         X,Y,WIDTH,HEIGHT: write only this part of the output, to try settings on a huge scan.
     dtype
         The output's type, such as uint16 or float32. By default it is the input's, or float32 for other units.
+        Values are kept, so those that do not fit are clipped.
+    rescale
+        Stretch the values to --dtype's range, as for an 8-bit copy of a 16-bit scan. Floats run from 0 to 1.
     overwrite
         Replace an output, or drop an unfinished run, that other settings or another input made.
     dry_run
@@ -81,6 +84,7 @@ class Running:
     timeout: float = 600
     region: str | None = None
     dtype: str | None = None
+    rescale: bool = False
     overwrite: bool = False
     dry_run: bool = False
     json: bool = False

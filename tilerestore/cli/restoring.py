@@ -114,7 +114,7 @@ def estimate(
     content = model_toml(text, models).encode()
     check_destinations([path], [*raster.files, *text.files])
     check_replaceable(path, overwrite or (path.is_file() and path.read_bytes() == content), lambda folder: False)
-    picture = Picture(plot or path.with_suffix(".png"), [*raster.files, *text.files], overwrite)
+    picture = Picture(plot or path.with_suffix(".png"), path, [*raster.files, *text.files], overwrite)
     make_folder(path.parent)
     write_whole(path, content)
     picture.save(estimate_figure(raster, models, text.blurring))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import math
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -21,18 +22,19 @@ if TYPE_CHECKING:
     from tilerestore.tiling.stored import Stored
 
 _LOG_SECONDS = 30
+_MUCH_CLIPPED = 0.25
 
 
 def write(job: Job, dtype: Any, outputs: Sequence[str], running: Running, preview: str | None = None) -> None:
     """Store a job's outputs, as `dtype` unless the user chose another."""
     from tilerestore.tiling.clusters import Cluster
     from tilerestore.tiling.region import in_region, parse_region
+    from tilerestore.tiling.rescaling import rescaled
     from tilerestore.tiling.stored import store
 
-    job, cluster = (
-        in_region(job, running.region),
-        Cluster(running.scheduler, running.workers, running.memory, running.timeout),
-    )
+    job = in_region(job, running.region)
+    job = rescaled(job, dtype, running.dtype) if running.rescale else job
+    cluster = Cluster(running.scheduler, running.workers, running.memory, running.timeout)
     picture = _picture(preview, job, outputs, running.overwrite) if preview else None
     with reporting(running.quiet) as progress, cluster.connect(running.dry_run) as limits:
         options: RunOptions = {
@@ -50,36 +52,45 @@ def write(job: Job, dtype: Any, outputs: Sequence[str], running: Running, previe
         if running.region and not job.regrids:
             before = before.cropped(parse_region(running.region, before.shape))
         picture.save(preview_figure(before, stored.paths[0]))
+    clipped = stored.record.get("clipped", 0) / math.prod(job.outputs[0].shape)
+    if clipped > _MUCH_CLIPPED:
+        way_out = "Use a wider --dtype" if running.rescale else "Add --rescale, or use a wider --dtype"
+        print(f"tilerestore: {clipped:.0%} of the values did not fit, and were clipped. {way_out}.", file=sys.stderr)
     if running.json or running.dry_run or not running.quiet:
-        show(*_summary(stored, running.dry_run), as_json=running.json)
+        facts, data = _summary(stored, running.dry_run, clipped)
+        show(facts | ({"drew": str(picture.path)} if picture and not running.dry_run else {}), data, running.json)
 
 
 def _picture(name: str, job: Job, outputs: Sequence[str], overwrite: bool) -> Any:
     from tilerestore.io.paths import as_path
     from tilerestore.tiling.picture import Picture
 
-    return Picture(name, [*job.files, *map(as_path, outputs)], overwrite)
+    return Picture(name, as_path(outputs[0]), [*job.files, *map(as_path, outputs)], overwrite)
 
 
 def show(facts: dict[str, str], data: dict[str, Any], as_json: bool) -> None:
     print(json.dumps(data, indent=2) if as_json else as_lines(facts))
 
 
-def _summary(stored: Stored, dry_run: bool) -> tuple[dict[str, str], dict[str, Any]]:
-    status = "already finished" if stored.plan is None else "would write" if dry_run else "wrote"
-    facts = {status: ", ".join(map(str, stored.paths))}
-    for name, value in stored.record["used"].items():
-        values = [
-            str(each).lower() if each is None else str(each) for each in (value if isinstance(value, list) else [value])
-        ]
-        if name != "spectrum" and (name != "sky" or any(value)):
+def used_facts(used: dict[str, Any]) -> dict[str, str]:
+    """Describe what a run's settings came to, once if every channel has the same."""
+    facts = {}
+    for name, value in used.items():
+        if name != "spectrum" and (name, value) != ("scan", "whole") and (name != "sky" or any(value)):
+            values = ["none" if each is None else str(each) for each in (value if isinstance(value, list) else [value])]
             facts[name] = values[0] if len(set(values)) == 1 else "; ".join(values)
+    return facts
+
+
+def _summary(stored: Stored, dry_run: bool, clipped: float) -> tuple[dict[str, str], dict[str, Any]]:
+    status = "already finished" if stored.plan is None else "would write" if dry_run else "wrote"
+    facts = {status: ", ".join(map(str, stored.paths))} | used_facts(stored.record["used"])
     if stored.plan and dry_run:
         facts |= stored.plan.facts()
     elif stored.plan:
         kept = f", {stored.reused} kept from an earlier run" if stored.reused else ""
         facts["tasks"] = f"{stored.plan.facts()['tasks']} on {stored.plan.workers} worker(s){kept}"
-        facts |= {"clipped": f"{stored.record['clipped']:,} values", "time": f"{stored.seconds:.1f} s"}
+        facts |= {"clipped": f"{stored.record['clipped']:,} values ({clipped:.2%})", "time": f"{stored.seconds:.1f} s"}
     data = {
         "status": status,
         "outputs": list(map(str, stored.paths)),

@@ -26,6 +26,18 @@ from tilerestore.tiling.options import RunOptions
 from tilerestore.tiling.run import run
 
 ColourMode = Literal["correct", "keep"]
+_WASTEFUL = 1.4  # With this many capture pixels to a reference pixel, half of them are thrown away.
+
+
+def _undone(chain: Chain) -> str:
+    steps: dict[str, Any] = {
+        "distortion": chain.warp,
+        "blur": True,
+        "shading": chain.flat,
+        "colour": not chain.keeps_colour,
+    }
+    steps |= {"tone curve": chain.tone and not chain.keeps_colour, "non-linear colour": chain.colour}
+    return ", ".join(name for name, step in steps.items() if step)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -70,11 +82,13 @@ class Corrector(Described):
         def sides(shape: tuple[int, ...]) -> str:
             return " x ".join(map(str, shape[::-1][: self.spatial_ndim]))
 
+        scale = self.record.get("scale", 1)
+        finer = f". The capture is {scale:.1f} times as fine: a larger chart would keep that" * (scale > _WASTEFUL)
         filters = [f"{sides(each.size)} taps in {sides(each.mesh.grid.counts)} cells" for each in self.filters]
         return {
             "capture": f"{sides(self.chain.frame)} px, {self.channels} channel(s), {self.dtypes[1]}",
-            "output": f"{sides(self.chain.shape)} px",
-            "stages": ", ".join(self.stages) or "none",
+            "output": f"{sides(self.chain.shape)} px, the reference's area and size{finer}",
+            "undoes": _undone(self.chain),
             "filters": ", then ".join(filters),
         } | self.report.facts()
 
@@ -149,7 +163,7 @@ class Corrector(Described):
             [mesh.grid for mesh in chain.meshes],
         ]
         settings = {"corrector": digest(stages), "colour": colour, "predistort": predistort}
-        used = {"colour": colour, "stages": ", ".join(name for name in NAMES if getattr(chain, name)) or "none"}
+        used = {"undoes": _undone(chain)}
         return Job(operation, [raster, *mesh_sources(chain)], [layout], settings, used, regrids=chain.warp is not None)
 
     def _chain_for(self, raster: Raster, check_type: bool) -> Chain:

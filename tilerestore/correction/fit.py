@@ -121,6 +121,7 @@ def fit_corrector(
             recipe.announce("register")
             found = find_warp(shown, seen)
             chain = replace(chain, warp=found.warp, binning=max(int(found.scale / 1.25), 1))
+            record["scale"] = round(found.scale, 2)
             residual, record["thumbnail_factor"] = (
                 found.residual.values[1:-1, 1:-1, 0],
                 math.ceil(max(chain.shape) / _THUMBNAIL),
@@ -232,11 +233,20 @@ def _rasters(name: str, images: Sequence[ImageLike], channel_axis: int | str | N
     ]
 
 
+def _is_chart(raster: Raster) -> bool:
+    return raster.path is not None and raster.metadata.get(RECORD, {}).get("operation") == "chart"
+
+
 def _check_pairs(references: Sequence[Raster], captures: Sequence[Raster], registers: bool) -> None:
     if len(references) != len(captures):
         raise InputError(
             f"There are {len(references)} reference(s) and {len(captures)} capture(s). Give them in pairs."
         )
+    for reference, capture in zip(references, captures):
+        if _is_chart(capture) and reference.path and not _is_chart(reference):
+            raise InputError(
+                f"{capture.name} is the chart itself, so it is the reference. Swap it with {reference.name}."
+            )
     for name, rasters in (("references", references), ("captures", captures)):
         shapes, depths = {raster.shape for raster in rasters}, {raster.layout.full_scale for raster in rasters} - {None}
         if len(shapes) > 1 or len(depths) > 1:

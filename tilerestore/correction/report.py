@@ -50,8 +50,9 @@ class Report(Described):
 
     def facts(self) -> dict[str, str]:
         residual = self.registration_residual
+        errors = f"{self.error_before:.3g} if only aligned and levelled, {self.error_after:.3g} corrected"
         return {
-            "held-out error": f"{self.error_before:.3g} before, {self.error_after:.3g} after ({self.gain_db:+.1f} dB)",
+            "held-out error": f"{errors} ({self.gain_db:+.1f} dB), as RMS in the reference's values",
             "registration": "not used" if residual is None else f"{residual:.2f} px residual",
             "coverage": f"{self.coverage:.1%} of the reference",
         }
@@ -64,7 +65,9 @@ class Report(Described):
         top, bottom = figure.subplots(2, 3)
         low, high = np.nanmin(self.crops[2]), np.nanmax(self.crops[2])
         errors = (f" (error {self.error_before:.3g})", f" (error {self.error_after:.3g})", "")
-        for axes, crop, title, error in zip(top, self.crops, ("before", "after", "reference"), errors):
+        for axes, crop, title, error in zip(
+            top, self.crops, ("only aligned and levelled", "corrected", "reference"), errors
+        ):
             shown = np.clip(np.nan_to_num(crop - low) / ((high - low) or 1), 0, 1)
             axes.imshow(np.moveaxis(shown, 0, -1) if len(crop) == 3 else shown[0], cmap="gray", vmin=0, vmax=1)
             axes.set(title=title + error, xticks=[], yticks=[])

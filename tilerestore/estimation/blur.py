@@ -65,7 +65,7 @@ def measure_blur(raster: Raster, sensors: list[Sensor]) -> Blurring:
         psf = _star_psf(stars, points / raster.shape[-2:])
         return Blurring(psf, f"{len(points)} isolated, unsaturated stars", points, widths(stars.covariances), levels)
     if edges := find_edges(exposure, calm, noises):
-        how = "places along a sharp edge" if edges.alike else "edges, by the sharpest of them"
+        how = "places along a sharp edge" if edges.alike else "edges in the picture (a guess, so check the result)"
         points = corners[edges.points[:, 0]] + edges.points[:, 1:]
         sigma = min(edges.sigma, widest_blur(calm, peak * float(np.mean(noises**2))))  # A subject may itself be soft.
         return Blurring(GaussianPSF(float(f"{sigma:.4g}")), f"{len(points)} {how}", points, edges.sigmas)

@@ -37,9 +37,10 @@ def check(layout: Layout) -> None:
 
 def write(path: Path, levels: Sequence[Raster], metadata: Metadata, workers: int) -> None:
     # JPEG changes values slightly, so none of them can mean "no data".
-    note = small.note(without(metadata, "nodata", "fits_header"))
+    note = small.note(without(metadata, "nodata", "fits_header", "xmp"))
     note = note if len(note) < _LONGEST_COMMENT else small.note({RECORD: without(metadata[RECORD], "earlier")})
     options = {"icc_profile": metadata.get("icc_profile"), "comment": _MARK + note.encode()}
+    options |= {"exif": small.exif_of(metadata)}
     if (dots := resolution(metadata, "inch")) and max(dots) < 2**16:
         options["dpi"] = dots
     Image.fromarray(small.whole_picture(levels[0])).save(path, "JPEG", quality=95, subsampling=0, **options)

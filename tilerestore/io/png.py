@@ -41,6 +41,8 @@ def write(path: Path, levels: Sequence[Raster], metadata: Metadata, workers: int
         chunks[b"iCCP"] = b"profile\0\0" + zlib.compress(metadata["icc_profile"])
     elif metadata.get("colour_space") == "srgb":
         chunks[b"sRGB"] = b"\0"
+    if exif := small.exif_of(metadata):
+        chunks[b"eXIf"] = exif.removeprefix(b"Exif\0\0")
     if (dots := resolution(metadata, "meter")) and max(dots) < 2**31:
         chunks[b"pHYs"] = struct.pack(">IIB", *map(round, dots), 1)
     encoded = imagecodecs.png_encode(small.whole_picture(levels[0]), level=3)

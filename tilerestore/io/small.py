@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL.Image import Exif
 
 from tilerestore.errors import InputError
+from tilerestore.io.catalogue import catalogue_tags, read_catalogue
 from tilerestore.io.metadata import Metadata, from_json, from_profile, from_resolution, to_json, without
 from tilerestore.io.orientation import upright
 from tilerestore.io.raster import ArrayRaster, Layout, Raster
@@ -31,13 +33,12 @@ def check_claim(path: Path, picture: Any, pixels_a_byte: int) -> None:
 
 
 def as_raster(path: Path, pixels: np.ndarray, picture: Any, ours: str | None, found: Metadata) -> Raster:
-    from PIL.Image import Exif
-
     metadata = from_json(json.loads(ours or "{}")) | found | from_profile(picture.info.get("icc_profile"))
     if "dpi" in picture.info and "pixel_size" not in metadata:
         metadata |= from_resolution(picture.info["dpi"][0], picture.info["dpi"][1], "inch")
     exif = Exif()
     exif.load(picture.info.get("exif", b""))
+    metadata = read_catalogue(exif.get) | metadata
     raster = ArrayRaster(pixels, ("y", "x", "c")[: pixels.ndim], metadata, path)
     return upright(raster.in_standard_order(), exif.get(_ORIENTATION, 1))
 
@@ -46,7 +47,8 @@ def check_fits(layout: Layout, name: str, dtypes: tuple[str, ...], longest: int)
     colours = layout.channels - bool(layout.metadata.get("alpha"))
     if layout.dtype.name not in dtypes:
         raise InputError(
-            f"{name} holds {' or '.join(dtypes)}, not {layout.dtype}. Write a .tif, or give --dtype to clip."
+            f"{name} holds {' or '.join(dtypes)}, not {layout.dtype}. "
+            f"Write a .tif, or give --dtype {dtypes[-1]} --rescale."
         )
     if np.prod(layout.shape[:-2]) != layout.channels or colours not in (1, 3):
         raise InputError(
@@ -58,6 +60,12 @@ def check_fits(layout: Layout, name: str, dtypes: tuple[str, ...], longest: int)
 
 def whole_picture(raster: Raster) -> np.ndarray:
     return np.ascontiguousarray(raster.transposed(("y", "x", "c")[: 2 + (raster.layout.channels > 1)]).read())
+
+
+def exif_of(metadata: Metadata) -> bytes:
+    exif = Exif()
+    exif.update(catalogue_tags(metadata))
+    return exif.tobytes() if exif else b""
 
 
 def note(metadata: Metadata) -> str:

@@ -7,11 +7,13 @@ from xml.etree import ElementTree
 
 from tifffile import EXTRASAMPLE, RESUNIT
 
+from tilerestore.io.catalogue import TAGS, catalogue_tags, read_catalogue
 from tilerestore.io.metadata import Metadata, from_json, from_profile, from_resolution, resolution, to_json, without
 from tilerestore.io.raster import Layout
 
 _OURS = 65112  # A private tag, for the run's record and whatever has no standard tag.
-_NODATA = 42113
+_NODATA, _XMP, _DESCRIPTION = 42113, 700, TAGS["description"]
+_LAYOUT_NOTE = re.compile(r'<\?xml|<OME|ImageJ=|Aperio |shape=|\{.*"shape"')  # Descriptions that programs write.
 _GEO = {
     "ModelPixelScaleTag": (33550, "d"),
     "ModelTiepointTag": (33922, "d"),
@@ -43,6 +45,7 @@ _RESOLUTION_UNITS = {RESUNIT.INCH: "inch", RESUNIT.CENTIMETER: "centimeter"}
 def read_metadata(file: Any, page: Any) -> Metadata:
     tags = page.tags
     metadata = from_json(json.loads(tags.valueof(_OURS, "{}"))) | from_profile(page.iccprofile)
+    metadata = _from_archive(page) | metadata
     if (tags.valueof("ExifTag") or {}).get("ColorSpace") == 1 and not page.iccprofile:
         metadata["colour_space"] = "srgb"
     if "XResolution" in tags and page.resolutionunit in _RESOLUTION_UNITS and page.resolution != (1, 1):
@@ -61,6 +64,17 @@ def read_metadata(file: Any, page: Any) -> Metadata:
         metadata |= {"alpha": True} | ({"premultiplied": True} if extra == EXTRASAMPLE.ASSOCALPHA else {})
     if page.dtype.kind in "bu" and isinstance(page.bitspersample, int) and page.bitspersample < 8 * page.dtype.itemsize:
         metadata["bit_depth"] = page.bitspersample
+    return metadata
+
+
+def _from_archive(page: Any) -> Metadata:
+    """Return the catalogue and the XMP, without what describes only how this file is laid out."""
+    words = next((text for text in (page.description, page.description1) if not _LAYOUT_NOTE.match(text)), None)
+    metadata = read_catalogue(lambda code: words if code == _DESCRIPTION else page.tags.valueof(code))
+    if isinstance(xmp := page.tags.valueof(_XMP), bytes):
+        metadata["xmp"] = re.sub(
+            r"(tiff:Orientation(?:=.|>))\d", r"\g<1>1", xmp.decode(errors="replace")
+        )  # Now upright.
     return metadata
 
 
@@ -125,8 +139,10 @@ def write_options(layout: Layout, axes: str, ome: bool) -> dict[str, Any]:
     """Return the arguments of `TiffWriter.write` that carry the metadata."""
     metadata = layout.metadata
     described: dict[str, Any] = {"axes": axes}
-    tagged = ["icc_profile", "geotiff", "nodata", "alpha", "premultiplied"]
+    tagged = ["icc_profile", "geotiff", "nodata", "alpha", "premultiplied", "xmp"]
     if ome:
+        if words := metadata.get("catalogue", {}).get("description"):
+            described["Description"] = words
         for dim, size in metadata.get("pixel_size", {}).items():
             if symbol := _SYMBOLS.get(metadata.get("pixel_units", {}).get(dim)):
                 described |= {_OME_SIZES[dim]: size, f"{_OME_SIZES[dim]}Unit": symbol}
@@ -138,7 +154,13 @@ def write_options(layout: Layout, axes: str, ome: bool) -> dict[str, Any]:
         extra.append((code, kind, 0, value.encode(), True) if kind == "s" else (code, kind, len(value), value, True))
     if "nodata" in metadata:
         extra.append((_NODATA, "s", 0, f"{metadata['nodata']:.17g}", True))
-    options: dict[str, Any] = {"metadata": described if ome or len(axes.strip("S")) > 2 else None, "extratags": extra}
+    if "xmp" in metadata:
+        extra.append((_XMP, "B", len(xmp := metadata["xmp"].encode()), xmp, True))
+    texts = catalogue_tags(metadata)
+    options: dict[str, Any] = {"metadata": described if ome or len(axes.strip("S")) > 2 else None}
+    if (words := texts.pop(_DESCRIPTION, None)) and not options["metadata"]:
+        options["description"] = words
+    options["extratags"] = extra + [(code, "s", 0, text, True) for code, text in texts.items()]
     unit = metadata.get("resolution_unit", "centimeter")
     if (dots := resolution(metadata, unit)) and max(dots) < 2**31:
         options |= {"resolution": dots, "resolutionunit": RESUNIT[unit.upper()]}

@@ -23,6 +23,7 @@ from tilerestore.io.raster import Layout
 from tilerestore.jobs.job_file import JobFile, read_job
 from tilerestore.tiling.options import RunOptions
 from tilerestore.tiling.progress import Progress
+from tilerestore.tiling.rescaling import rescaled
 from tilerestore.tiling.staging import Staging, check_destinations, check_replaceable, stored_record
 from tilerestore.tiling.stored import store
 from tilerestore.version import __version__
@@ -91,7 +92,7 @@ class _Batch:
         steps = [asdict(step) for step in job.steps]
         # A corrector, PSF or curve that is replaced under the same name is a change of settings too.
         files = [file_identity(file) for step in job.steps for file in step.files(self.folder)]
-        self.settings = digest([steps, files, outline.dtype])
+        self.settings = digest([steps, files, outline.dtype, outline.rescale])
 
     def outputs(self, source: Path) -> list[Path]:
         stem = re.sub(r"\.ome$", "", source.stem, flags=re.IGNORECASE)
@@ -144,6 +145,7 @@ class _Batch:
 
         def finish(image: Path, nominal: Layout | None) -> dict[str, Any]:
             job, dtype = last.plan(image, nominal, self.folder, with_std=len(outputs) > 1)
+            job = rescaled(job, dtype, outline.dtype) if outline.rescale else job
             job.settings["batch"] = mark
             stored = store(job, outputs, options | {"dtype": outline.dtype or dtype, "overwrite": outline.overwrite})
             return {"status": "done", "used": stored.record["used"], "clipped": stored.record["clipped"]}

@@ -28,6 +28,7 @@ class Outline:
     std: str | None = None
     report: str | None = None
     dtype: str | None = None
+    rescale: bool = False
     tile: int | None = None
     overwrite: bool = False
     settle: float = 60

@@ -74,11 +74,18 @@ def model_toml(text: ModelText, models: Sequence[Degradation]) -> str:
     if all(model.soft_saturation is not None for model in models):
         parts["saturation"] = [f"soft:{model.soft_saturation}" for model in models]
     parts["film_base"] = [str(model.sensor.base) for model in models if isinstance(model.sensor, ScannedFilm)]
+    quoted = {name: [_quoted(each) for each in texts] for name, texts in parts.items() if texts}
     lines = [
-        f"{name} = {json.dumps(texts if texts[1:] else texts[0], ensure_ascii=False)}"
-        for name, texts in parts.items()
-        if texts
+        f"{name} = " + ("[\n" + "".join(f"    {each},\n" for each in texts) + "]" if texts[1:] else texts[0])
+        for name, texts in quoted.items()
     ]
     return "\n".join(
         ["# A tilerestore model. Use it with `tilerestore restore IN OUT --model FILE`.", "version = 1", *lines, ""]
+    )
+
+
+def _quoted(text: str) -> str:
+    """Return a TOML string, with no escapes if it can do without."""
+    return (
+        f"'{text}'" if '"' in text and "'" not in text and text.isprintable() else json.dumps(text, ensure_ascii=False)
     )

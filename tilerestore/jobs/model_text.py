@@ -124,7 +124,8 @@ class ModelText:
         if kind == "covariances":
             return EllipticalPSF(_json(text, value))
         if not (path := self._file(text, text)).exists():
-            raise InputError(f"The PSF {text!r} is not sigma:WIDTH, fwhm:WIDTH, auto or a file that exists.")
+            hint = f" Did you mean sigma:{text}?" if re.fullmatch(r"[\d.]+", text) else ""
+            raise InputError(f"The PSF {text!r} is not sigma:WIDTH, fwhm:WIDTH, auto or a file that exists.{hint}")
         kernels = _array(path)
         return PSFGrid(kernels) if kernels.ndim == 4 else KernelPSF(kernels)
 
@@ -228,6 +229,6 @@ def _numbers(name: str, text: str, values: str, *counts: int) -> list[float]:
     except ValueError:
         numbers = []
     if len(numbers) not in counts:
-        wanted = " or ".join(map(str, counts))
-        raise InputError(f"The {name} {text!r} needs {wanted} number(s), with a point for decimals and commas between.")
+        wanted = "one number" if counts == (1,) else f"{' or '.join(map(str, counts))} numbers with commas between"
+        raise InputError(f"The {name} {text!r} needs {wanted}. Use a point for decimals, as in 1.3.")
     return numbers

@@ -98,7 +98,12 @@ def preview_figure(before: ImageLike, after: ImageLike) -> Figure:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(16, 8.4), dpi=100, layout="constrained")
-    plot_before_after(before, after, size=320, axes=figure.subplots(2, 4, width_ratios=(1.5, 1, 1, 1)))
+    plot_before_after(
+        before,
+        after,
+        size=min(320, max(as_image(after).raster.shape[-2:]) // 4 + 16),
+        axes=figure.subplots(2, 4, width_ratios=(1.5, 1, 1, 1)),
+    )
     return figure
 
 

@@ -55,7 +55,7 @@ def plot_sensor(sensor: Sensor, recorded: tuple[float, float] | None = None, *, 
 def plot_noise(noise: Noise, recorded: tuple[float, float] = (0, 255), *, ax: Axes | None = None) -> Axes:
     """Draw the noise's standard deviation against the recorded value."""
     ax, values = axes_or_new(ax), np.linspace(*recorded, 64)
-    label = f"grain of {noise.grain.sigma:g} px" if noise.grain else "white"
+    label = f"grain of {noise.grain.sigma:g} px" if noise.grain else "no grain"
     ax.plot(values, np.sqrt(noise.variance(values)) + 0 * values, label=label)
     ax.set(title="noise", xlabel="recorded", ylabel="standard deviation")
     ax.update_datalim([(values[0], 0)])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilerestore.io.raster import Raster
-from tilerestore.tiling.operation import Arrays, Job, Operation, State, TileOperation, plane_block
+from tilerestore.tiling.operation import Arrays, Job, State, TileOperation, Wrapper, plane_block
 from tilerestore.window import Window
 
 _SIDE = 256
@@ -38,20 +38,17 @@ def copy_job(source: Raster, name: str = "convert") -> Job:
     return Job(Copy(source, name), [source], [source.layout])
 
 
-class OneOutput(Operation):
+class OneOutput(Wrapper):
     """A job's operation, with all but one of its outputs thrown away."""
 
     def __init__(self, job: Job, output: int) -> None:
-        self._whole, self._output, self._dtypes = job.operation, output, [layout.dtype for layout in job.outputs]
-        self.name, self.block = job.operation.name, job.operation.block
-        self.scans, self.working_bytes = job.operation.scans, job.operation.working_bytes
-
-    def needs(self, window: Window) -> list[Window]:
-        return self._whole.needs(window)
+        super().__init__(job)
+        self._output = output
 
     def step(self, window: Window, inputs: Arrays, outputs: Arrays, state: State) -> State:
-        every = [outputs[0] if n == self._output else np.empty(window.shape, t) for n, t in enumerate(self._dtypes)]
-        return self._whole.step(window, inputs, every, state)
+        every = self.blank_outputs(window)
+        every[self._output] = outputs[0]
+        return self.inner.step(window, inputs, every, state)
 
 
 class Halve(TileOperation):

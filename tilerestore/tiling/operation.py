@@ -51,6 +51,21 @@ class TileOperation(Operation):
         return None
 
 
+class Wrapper(Operation):
+    """A job's own operation, with something done to its outputs."""
+
+    def __init__(self, job: Job) -> None:
+        self.inner, self.layouts = job.operation, job.outputs
+        self.name, self.block, self.scans = self.inner.name, self.inner.block, self.inner.scans
+        self.working_bytes, self.usual_tile = self.inner.working_bytes, self.inner.usual_tile
+
+    def needs(self, window: Window) -> list[Window]:
+        return self.inner.needs(window)
+
+    def blank_outputs(self, window: Window) -> list[np.ndarray]:
+        return [np.empty(window.shape, layout.dtype) for layout in self.layouts]
+
+
 def plane_block(layout: Layout, side: int, spatial: int = 2) -> Shape:
     """Return a block of one plane, with all its channels, that is `side` long on each of the last axes."""
     return (*(size if dim == "c" else 1 for dim, size in list(layout.sizes.items())[:-spatial]), *(side,) * spatial)

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from tilerestore.errors import InputError
+from tilerestore.io.identity import digest
 from tilerestore.io.paths import PathLike, as_path, make_folder, write_whole
 from tilerestore.tiling.staging import check_destinations, check_replaceable
 
-_MARK = "tilerestore drawing"
-
 
 class Picture:
-    """Checks its destination when it is made, so that a refusal comes before the work. Our own drawings are redrawn."""
+    """Checks its destination when made, so that a refusal comes before the work. It redraws only its own `subject`."""
 
-    def __init__(self, name: PathLike, others: Sequence[Path], overwrite: bool) -> None:
+    def __init__(self, name: PathLike, subject: Path, others: Sequence[Path], overwrite: bool) -> None:
+        self._mark = f"tilerestore drawing {digest(subject.name)}"
         self.path = as_path(name)
         if self.path.suffix.lower() != ".png":
             raise InputError(f"A picture is drawn as PNG, so {self.path} must end with .png.")
@@ -28,10 +28,10 @@ class Picture:
         if not self.path.is_file():
             return False
         with self.path.open("rb") as file:
-            return _MARK.encode() in file.read(256)
+            return self._mark.encode() in file.read(256)
 
     def save(self, figure: Any) -> None:
         content = io.BytesIO()
-        figure.savefig(content, format="png", metadata={"Software": _MARK})
+        figure.savefig(content, format="png", metadata={"Software": self._mark})
         make_folder(self.path.parent)
         write_whole(self.path, content.getvalue())

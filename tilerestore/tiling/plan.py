@@ -40,9 +40,13 @@ class Plan(Described):
         return {
             "tasks": f"{self.tasks:,} of {' x '.join(map(str, self.tile[:-3:-1]))} px",
             "workers": str(self.workers),
-            "memory": f"about {format_bytes(self.memory)}",
+            "memory": f"about {_rounded(self.memory / 1e6):,.0f} MB",
             "output size": f"{format_bytes(self.output_bytes)} before compression",
-        } | ({} if self.seconds is None else {"time": f"about {format_time(self.seconds)}"})
+        } | ({} if self.seconds is None else {"time": f"about {format_time(_rounded(self.seconds))}"})
+
+
+def _rounded(estimate: float) -> float:
+    return float(f"{estimate:.2g}")
 
 
 def tiles(job: Job, tile: Shape) -> dict[Shape, Window]:

@@ -38,7 +38,9 @@ def stored_record(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def check_replaceable(path: Path, overwrite: bool, is_same_kind: Callable[[Path], bool] = holds_only_an_image) -> None:
+def check_replaceable(
+    path: Path, overwrite: bool, is_same_kind: Callable[[Path], bool] = holds_only_an_image, why: str = ""
+) -> None:
     """Refuse to write over anything unasked, and ever over a folder that holds another kind of thing."""
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
@@ -46,8 +48,7 @@ def check_replaceable(path: Path, overwrite: bool, is_same_kind: Callable[[Path]
         raise InputError(f"{path} is a folder that holds something else, so it is never replaced. Choose another name.")
     if not overwrite:
         raise InputError(
-            f"{path} already exists, and was not made from this input with these settings. "
-            "Choose another name, or replace it with --overwrite (overwrite=True)."
+            f"{path} already exists{why}. Choose another name, or replace it with --overwrite (overwrite=True)."
         )
 
 

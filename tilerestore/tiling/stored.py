@@ -59,15 +59,19 @@ def store(job: Job, outputs: Sequence[PathLike], options: RunOptions) -> Stored:
         found = [stored_record(path) for path in paths]
         return [kept if kept and kept.get("output") == mark else None for kept, mark in zip(found, marks)]
 
+    def check_free(kept: Sequence[object]) -> None:
+        for staging, whole in zip(stagings, kept):
+            if not whole and not staging.was_publishing():
+                check_replaceable(staging.destination, overwrite, why=_difference(staging.destination, record))
+
     stagings = [Staging(path, record["fingerprint"], overwrite) for path in paths]
     if all(kept := finished()):
         for staging in stagings:
             staging.tidy()
         return Stored(paths, kept[0] or {})
-    for staging, whole in zip(stagings, kept):
-        if not whole and not staging.was_publishing():
-            check_replaceable(staging.destination, overwrite)
+    check_free(kept)
     plan = _plan(job, options, stagings[0].remembered("tile"))
+    plan = replace(plan, output_bytes=sum(layout.nbytes for layout in layouts))
     if options.get("dry_run"):
         return Stored(paths, record, timed(job, plan))
     if job.sources and (left_out := job.sources[0].metadata.get(LEFT_OUT)):
@@ -77,9 +81,7 @@ def store(job: Job, outputs: Sequence[PathLike], options: RunOptions) -> Stored:
         entered: list[Staging] = []
         try:
             entered.extend(locks.enter_context(staging) for staging in stagings)
-            for staging, whole in zip(stagings, finished()):  # Another run may have ended before we held the lock.
-                if not whole and not staging.was_publishing():
-                    check_replaceable(staging.destination, overwrite)
+            check_free(finished())  # Another run may have ended before we held the lock.
             outcomes = _build(job, plan, layouts, stagings, record, marks, options, progress)
             _check_unchanged(job, record, stagings)
             for staging in reversed(stagings):
@@ -94,6 +96,17 @@ def store(job: Job, outputs: Sequence[PathLike], options: RunOptions) -> Stored:
         for staging in stagings:
             staging.discard()
     return Stored(paths, record, plan, sum(outcome.reused for outcome in outcomes), time.perf_counter() - start)
+
+
+def _difference(path: Path, record: dict[str, Any]) -> str:
+    """Say why what lies at `path` is not this run's output."""
+    if not (earlier := stored_record(path)):
+        return ""
+    settings = earlier["settings"], record["settings"]
+    changed = sorted(key for key in settings[0] | settings[1] if settings[0].get(key) != settings[1].get(key))
+    if [each["identity"] for each in earlier["inputs"]] != [each["identity"] for each in record["inputs"]]:
+        return ", and was made from another input"
+    return f", and was made with another choice of {' and '.join(changed) or 'type, metadata or std output'}"
 
 
 def _check_unchanged(job: Job, record: dict[str, Any], stagings: Sequence[Staging]) -> None:
