@@ -29,6 +29,8 @@ CURVES = sorted((Path(__file__).parents[2] / "shared/data/film/curves").glob("*.
         "Green,Log exposure\n1.8,0\n1,-1\n0.5,-1.5\n0.3,-2\n",
         "exposure,green\n0.01,0.3\n0.0316227766,0.5\n0.1,1\n1,1.8\n",
         CLEAN + "0.5,1.9,\n",
+        CLEAN.replace("\n", ",checked twice\n"),
+        CLEAN.replace("-2,0.2", "\uff0d\uff12,\uff10\uff0e\uff12"),
     ],
 )
 def test_other_ways_of_saving_give_the_same_curve(tmp_path, text):
@@ -44,6 +46,7 @@ def test_other_ways_of_saving_give_the_same_curve(tmp_path, text):
         (CLEAN.encode(), "blue", "no single column 'blue'"),
         (CLEAN.replace("0.8", "O.8").encode(), "red", "Line 4"),
         (CLEAN.replace("1.8", "1.8x").encode(), "red", "Line 5"),
+        (CLEAN.replace("-2,", "(2.0),").encode(), "red", "Line 2"),
         (CLEAN.encode("utf-16"), "red", "not UTF-8"),
         (b"", None, "no rows"),
         (b"1,2\n2,2\n", None, "rise or fall"),

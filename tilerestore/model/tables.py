@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import math
 import re
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,8 +36,9 @@ def read_table(path: Path) -> Table:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
-    lines = {n: line for n, line in enumerate(text.replace("\u2212", "-").splitlines(), 1) if line.strip(' \t;,|"\xa0')}
-    splits = [{n: _cells(line, separator) for n, line in lines.items()} for separator in _SEPARATORS]
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+    lines = {n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(' \t;,|"\xa0')}
+    splits = [_without_remarks({n: _cells(line, separator) for n, line in lines.items()}) for separator in _SEPARATORS]
     rows = max(splits, key=lambda split: sum(_count_numbers(cells) > 1 for cells in split.values()))
     numeric = [n for n, cells in rows.items() if _count_numbers(cells) > 1]
     if not numeric:
@@ -44,10 +46,11 @@ def read_table(path: Path) -> Table:
     above = [n for n in rows if n < numeric[0] and len(rows[n]) > 1]
     below = [n for n in rows if n > numeric[-1]]
     for n in (n for n in rows if numeric[0] < n < numeric[-1] or n in above[-1:] + below[:1]):
-        first = next(cell for cell in rows[n] if cell)
+        first = next((cell for cell in rows[n] if cell), "#")
         inside = numeric[0] < n < numeric[-1] and not first.startswith("#")
+        mistyped = re.search(r"\d[.,]\d", first) and len(rows[n]) == len(rows[numeric[0]]) and _is_number(rows[n][-1])
         # A header or note has no number first. A row that has is data with a typing error.
-        if not _count_numbers(rows[n]) and (inside or _is_number(first)):
+        if not _count_numbers(rows[n]) and (inside or _is_number(first) or mistyped):
             raise InputError(f"Line {n} of {path} is not all numbers: {lines[n].strip()[:60]!r}. Correct or remove it.")
     width = max(len(rows[n]) for n in numeric)
     if len({len(rows[n]) for n in numeric}) > 1 and rows is splits[-1]:
@@ -68,6 +71,14 @@ def _cells(line: str, separator: str) -> list[str]:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
     except csv.Error:
         return [line]
+
+
+def _without_remarks(rows: dict[int, list[str]]) -> dict[int, list[str]]:
+    """Blank the columns that hold words beside the numbers, and never a digit first."""
+    data = [cells for cells in rows.values() if sum(map(_is_number, cells)) > 1]
+    numbers = {k for cells in data for k, cell in enumerate(cells) if re.match(r"\W*\d", cell)}
+    remarks = {k for cells in data for k in range(len(cells))} - numbers if len(data) > 2 else set()
+    return {n: ["" if k in remarks else cell for k, cell in enumerate(cells)] for n, cells in rows.items()}
 
 
 def _is_number(cell: str) -> bool:
