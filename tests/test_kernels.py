@@ -12,7 +12,8 @@ from tilerestore import simd
 from tilerestore.jit import Floats2, Rows, kernel
 from tilerestore.model.blur import Blur
 from tilerestore.model.filters import Filter, gaussian_taps
-from tilerestore.model.psf import KernelPSF
+from tilerestore.model.fourier import TiledFFT
+from tilerestore.model.psf import GaussianPSF, KernelPSF
 from tilerestore.restoration import denoise, ensemble
 from tilerestore.restoration.data_step import DataStep
 from tilerestore.restoration.lanes import add_from_lanes, to_lanes
@@ -53,16 +54,38 @@ def test_lane_layout():
     assert_array_equal(back[0], picture[0] * np.bincount(columns.ravel(), minlength=352))
 
 
-@given(height=st.integers(1, 40), width=st.integers(1, 70), kind=st.sampled_from(["dense", "separable", "wide", "row"]))
+@given(
+    height=st.integers(1, 40),
+    width=st.integers(1, 70),
+    kind=st.sampled_from(["dense", "separable", "wide", "row", "framed"]),
+)
 def test_filter_is_a_convolution(height, width, kind):
     taps = {
         "dense": noise(3, 5),
         "separable": np.outer([1, 2, 5], [3, 1, 0, 2, 1]),
         "wide": noise(21, 17),
         "row": noise(1, 7),
+        "framed": np.pad(noise(2, 3), ((1, 3), (2, 0))),
     }[kind]
     source = noise(height + taps.shape[0] - 1, width + taps.shape[1] - 1, seed=1)
     assert_allclose(Filter(taps)(source), signal.convolve2d(source, taps, "valid"), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("taps", "shape"), [((9, 13), (150, 90)), ((27, 5), (16, 300)), ((53, 53), (590, 333)), ((257, 201), (300, 700))]
+)
+def test_tiled_fft_is_a_convolution(taps, shape):
+    taps, source, out = noise(*taps) / np.prod(taps) ** 0.5, noise(*np.add(taps, shape) - 1, seed=1), simd.empty(*shape)
+    TiledFFT(taps)(source, out)
+    assert_allclose(out, signal.fftconvolve(source.astype(float), taps, "valid"), atol=1e-5)
+
+
+def test_the_gram_of_a_slowly_changing_psf_is_close_to_the_true_one():
+    blur = Blur(GaussianPSF([[1.0, 1.1], [1.05, 1.15]]), Window.whole((300, 300)), (300, 300))
+    padded, values = blur.padded()
+    values[...] = ndimage.gaussian_filter(noise(300, 300), 1)
+    exact = blur.forward(blur.adjoint(padded))
+    assert 1e-4 < np.std(blur.gram(padded) - exact) / np.std(exact) < 0.04  # Above zero, so patches were used.
 
 
 def plain_denoise(picture, variance, turn):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tilerestore import simd
+from tilerestore.arrays import total
 from tilerestore.correction.mesh import Mesh
 from tilerestore.jit import Floats1, Floats3, Ints1, Ints2, RowStack, helper, kernel
-from tilerestore.model.filters import total
 from tilerestore.simd import LANES, Vector, load, load_many, scratch, store, store_many, unrolled
 from tilerestore.window import Shape, Window
 

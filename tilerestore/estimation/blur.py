@@ -14,9 +14,9 @@ from tilerestore.estimation.sky import has_sky
 from tilerestore.estimation.spectrum import widest_blur
 from tilerestore.estimation.stars import Stars, find_stars, widths
 from tilerestore.io.raster import Raster
-from tilerestore.model.filters import fill_holes, smooth
 from tilerestore.model.psf import PSF, EllipticalPSF, GaussianPSF
 from tilerestore.model.sensors import Sensor
+from tilerestore.model.smoothing import fill_holes, smooth
 
 _SIDE, _COUNT = 256, 16
 _GRID, _STARS_FOR_A_GRID = 5, 40

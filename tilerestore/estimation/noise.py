@@ -12,8 +12,9 @@ import math
 import numpy as np
 
 from tilerestore.errors import InputError
-from tilerestore.model.filters import Filter, transfer_power, widely
+from tilerestore.model.filters import Filter, transfer_power
 from tilerestore.model.noise import Grain, MeasuredNoise
+from tilerestore.model.smoothing import widely
 
 _SIDE, _FEWEST = 16, 4
 _MOST_BINS, _BLOCKS_A_BIN, _CALM = 6, 60, 0.3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilerestore.model.filters import doubled, halved, smooth
+from tilerestore.model.smoothing import doubled, halved, smooth
 
 _CELL = 8
 

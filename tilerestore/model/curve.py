@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilerestore.arrays import look_up
 from tilerestore.errors import InputError
-from tilerestore.model.filters import look_up
 from tilerestore.model.sensors import Sensor
 from tilerestore.model.tables import Table, read_table
 

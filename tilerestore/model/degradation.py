@@ -109,7 +109,8 @@ def _content(value: object) -> str:
         return f"{value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
     if not hasattr(value, "__dict__"):
         return repr(value)
-    return str({name: _content(part) for name, part in vars(value).items() if name != "filters" and name[0] != "_"})
+    state: Any = value.__getstate__() or {}
+    return str({name: _content(part) for name, part in state.items() if name[0] != "_"})
 
 
 def _is_auto(value: object) -> bool:

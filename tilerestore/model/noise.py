@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilerestore.arrays import look_up
 from tilerestore.errors import InputError, checked_number
-from tilerestore.model.filters import Filter, gaussian_taps, look_up, transfer_power
+from tilerestore.model.filters import Filter, gaussian_taps, transfer_power
 from tilerestore.window import Shape
 
 

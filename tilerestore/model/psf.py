@@ -46,12 +46,12 @@ class PSF(ABC):
         centre = Window.whole((1, 1))
         return centre.grow(rise, radius).take(self.kernels, centre.grow(*self.radius), "constant")[:, ::-1, ::-1]
 
-    @property
+    @functools.cached_property
     def breadths(self) -> np.ndarray:
         """Each kernel's width, from the number of pixels that it averages. For a Gaussian it is 0.89 sigma."""
         return 0.25 / np.sqrt(np.square(self.kernels).sum((1, 2)))
 
-    @property
+    @functools.cached_property
     def straggles(self) -> bool:
         """Whether the light lies in streaks or long tails, as camera shake's does, rather than in a compact spot."""
         y, x = np.ix_(*(np.arange(-radius, radius + 1) for radius in self.radius))
@@ -62,7 +62,8 @@ class PSF(ABC):
         return [Filter(_trimmed(taps[None])[0]) for taps in self.kernels]
 
     def __getstate__(self) -> dict:
-        return {name: value for name, value in vars(self).items() if name != "filters"}
+        """Leave out what is cached, so that a PSF is described and sent the same before and after use."""
+        return {name: value for name, value in vars(self).items() if name not in ("filters", "breadths", "straggles")}
 
 
 class KernelPSF(PSF):

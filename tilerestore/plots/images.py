@@ -10,7 +10,7 @@ import numpy as np
 
 from tilerestore.errors import InputError
 from tilerestore.io.raster import Raster
-from tilerestore.model.filters import smooth
+from tilerestore.model.smoothing import smooth
 from tilerestore.plots.canvas import axes_or_new, draw, extent, first_plane, thumbnail, usual_range
 from tilerestore.tiling.containers import ImageLike, as_image
 from tilerestore.tiling.graph import GraphRaster

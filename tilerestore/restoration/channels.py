@@ -15,10 +15,11 @@ from tilerestore.estimation.spectrum import fit_spectrum
 from tilerestore.io.raster import Layout
 from tilerestore.model.degradation import Degradation
 from tilerestore.model.film import ScannedFilm
-from tilerestore.model.filters import fill_holes, smooth, transfer_power
+from tilerestore.model.filters import transfer_power
 from tilerestore.model.noise import Noise
 from tilerestore.model.prior import ARPrior
 from tilerestore.model.sensors import Sensor
+from tilerestore.model.smoothing import fill_holes, smooth
 from tilerestore.restoration.local_prior import SUPPORT
 from tilerestore.restoration.observation import Channel
 

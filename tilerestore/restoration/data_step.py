@@ -12,8 +12,8 @@ import numpy as np
 from tilerestore import simd
 from tilerestore.jit import Rows, kernel
 from tilerestore.model.blur import Blur
-from tilerestore.model.filters import smooth
 from tilerestore.model.noise import Grain
+from tilerestore.model.smoothing import smooth
 from tilerestore.simd import LANES, load, store
 
 _STEPS_PER_ROOT = 1.3  # Steps for each unit of the condition number's square root.

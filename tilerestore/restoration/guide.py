@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from tilerestore import simd
+from tilerestore.arrays import total
 from tilerestore.jit import Rows, kernel
-from tilerestore.model.filters import doubled, halved, smooth, total
+from tilerestore.model.smoothing import doubled, halved, smooth
 from tilerestore.restoration.data_step import DataStep
 from tilerestore.restoration.denoise import denoise
 from tilerestore.restoration.observation import Evidence, Observation
@@ -57,12 +58,12 @@ def _rounds(observations: Sequence[Observation]) -> int:
 
 
 def _most_steps(observation: Observation) -> int:
-    """Return fewer steps where the rounds make up for them: for a narrow PSF, or one whose steps each take an FFT."""
+    """Return fewer steps where the rounds make up for them: for a narrow PSF, or a large one that straggles."""
     psf = observation.channel.psf
     if not observation.is_plain:
         return _MOST_STEPS
     if psf.straggles:
-        return _MOST_COSTLY_STEPS if observation.blur.terms[0].filter.squared.needs_fft else _MOST_STEPS
+        return _MOST_COSTLY_STEPS if max(psf.radius) > 4 else _MOST_STEPS
     return _MOST_NARROW_STEPS if psf.breadths.max() < 1.3 else _MOST_STEPS
 
 

@@ -14,11 +14,11 @@ from tilerestore.estimation.noise import excess_noise
 from tilerestore.estimation.sky import sky_level
 from tilerestore.estimation.spectrum import Spectrum
 from tilerestore.model.blur import Blur
-from tilerestore.model.filters import fill_holes, smooth
 from tilerestore.model.noise import MeasuredNoise, Noise
 from tilerestore.model.prior import ARPrior
 from tilerestore.model.psf import PSF
 from tilerestore.model.sensors import LinearSensor, Sensor
+from tilerestore.model.smoothing import fill_holes, smooth
 from tilerestore.window import Shape, Window
 
 _TRUSTED = 3.0  # The curve is made straight within this many standard deviations of each recorded value.

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilerestore import simd
-from tilerestore.model.filters import smooth
 from tilerestore.model.psf import PSF
+from tilerestore.model.smoothing import smooth
 from tilerestore.restoration import ensemble
 from tilerestore.restoration.data_step import DataStep
 from tilerestore.restoration.guide import breadth, mixed

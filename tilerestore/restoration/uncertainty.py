@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilerestore.arrays import look_up, total
 from tilerestore.estimation.spectrum import frequencies
-from tilerestore.model.filters import look_up, smooth, total, transfer_power, widely
+from tilerestore.model.filters import transfer_power
+from tilerestore.model.smoothing import smooth, widely
 from tilerestore.restoration.observation import Observation
 
 _GRID = (32, 32)

@@ -14,9 +14,9 @@ from tilerestore.io.paths import PathLike
 from tilerestore.io.raster import Layout
 from tilerestore.model.blur import Blur
 from tilerestore.model.degradation import Degradation, Models, per_channel
-from tilerestore.model.filters import fill_holes
 from tilerestore.model.noise import Noise
 from tilerestore.model.sensors import LinearSensor
+from tilerestore.model.smoothing import fill_holes
 from tilerestore.tiling.containers import Image, ImageLike, as_image
 from tilerestore.tiling.operation import Arrays, Job, TileOperation, as_planes, plane_block, plane_number
 from tilerestore.tiling.options import RunOptions

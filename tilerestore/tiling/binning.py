@@ -10,8 +10,8 @@ from typing import TypeVar
 import numpy as np
 from dask.system import CPU_COUNT
 
+from tilerestore.arrays import total
 from tilerestore.io.raster import ArrayRaster, Raster
-from tilerestore.model.filters import total
 from tilerestore.window import Window
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from tilerestore.correction.registration.thin_plate import Measured, best_stiffn
 from tilerestore.correction.warp import footprint, outside, resample
 from tilerestore.errors import InputError
 from tilerestore.io.raster import Raster
-from tilerestore.model.filters import smooth
+from tilerestore.model.smoothing import smooth
 from tilerestore.tiling.binning import Binned, binned, on_threads, overview
 from tilerestore.window import Shape, Window
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilerestore.errors import InputError
-from tilerestore.model.filters import fill_holes, smooth
+from tilerestore.model.smoothing import fill_holes, smooth
 
 _FEWEST, _PLENTY = 12, 150
 _MOST_PAIRS, _MOST_FEATURES = 3, 4000

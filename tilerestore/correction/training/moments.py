@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tilerestore.arrays import total
 from tilerestore.correction.training.pairs import held_out
 from tilerestore.jit import Floats1, Floats2, Ints1, Ints2, helper, kernel
-from tilerestore.model.filters import total
 from tilerestore.simd import LANES, Vector, load, load_many, maximum, minimum, scratch, store, transpose, unrolled
 from tilerestore.window import Shape, Window
 

@@ -11,7 +11,7 @@ import numpy as np
 from tilerestore.correction.chain import Chain
 from tilerestore.correction.operation import ChainOperation, mesh_sources
 from tilerestore.io.raster import Layout, Raster
-from tilerestore.model.filters import smooth
+from tilerestore.model.smoothing import smooth
 from tilerestore.tiling.operation import Arrays, Job
 from tilerestore.window import Shape, Window
 

@@ -17,7 +17,7 @@ from tilerestore.correction.mesh import Grid, Mesh
 from tilerestore.correction.stages import Flat, Tone, monomials
 from tilerestore.correction.training.mosaic import Mosaic
 from tilerestore.correction.training.pairs import Pairs
-from tilerestore.model.filters import smooth
+from tilerestore.model.smoothing import smooth
 from tilerestore.tiling.binning import binned, on_threads
 from tilerestore.window import Window
 

@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from tilerestore.arrays import total
 from tilerestore.correction.chain import Chain
 from tilerestore.correction.training.moments import Design, solve, squared_error
 from tilerestore.correction.training.pairs import Pairs
 from tilerestore.errors import InputError
-from tilerestore.model.filters import total
 from tilerestore.tiling.binning import on_threads
 from tilerestore.window import Shape, Window
 

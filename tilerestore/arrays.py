@@ -1,0 +1,20 @@
+"""Two things that NumPy does slowly."""
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+
+
+def total(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    """Add arrays, without the pass that `sum` spends on adding the first to zero."""
+    return functools.reduce(np.add, arrays)
+
+
+def look_up(table: np.ndarray, values: np.ndarray, span: tuple[float, float]) -> np.ndarray:
+    """Interpolate a table whose entries lie evenly over `span`, many times faster than `numpy.interp` searches."""
+    last = len(table) - 1
+    steps = np.clip((values - span[0]) * (last / (span[1] - span[0])), 0, last)
+    table, whole = table.astype(steps.dtype), np.fmin(np.floor(steps), last - 1)
+    index = whole.astype(np.intp)
+    return table.take(index) + (steps - whole) * np.diff(table).take(index)
