@@ -22,6 +22,8 @@ import numpy as np
 import platformdirs
 from llvmlite import binding
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from tilerestore.allocator import keep_freed_memory
 
@@ -86,6 +88,7 @@ def _compile(function: Callable) -> Any:
     for cached in (True, True, False):  # A damaged, full or unwritable cache costs time, never the run.
         try:
             dispatcher = _dispatcher(function, cached)
+            _load_quickly(dispatcher, signature)
             dispatcher.compile(signature)
             break
         except Exception:
@@ -110,6 +113,17 @@ def _dispatcher(function: Callable, cached: bool) -> Any:
     if not cached or not _cached_files(function):
         _announce()
     return dispatcher
+
+
+def _load_quickly(dispatcher: Any, signature: tuple) -> None:
+    """Load a cached kernel without Numba's compiler and SciPy, whose imports would be a third of a short command.
+
+    Numba has no public way to. If this one is gone, `compile` loads the kernel as usual.
+    """
+    with global_compiler_lock, contextlib.suppress(AttributeError, TypeError):
+        rtsys.initialize(dispatcher.targetctx)
+        if found := dispatcher._cache._load_overload(signature, dispatcher.targetctx):
+            dispatcher.add_overload(found)
 
 
 def _cached_files(function: Callable) -> list[Path]:

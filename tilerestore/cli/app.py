@@ -1,5 +1,6 @@
 """Parses the command line, and turns errors and signals into one line and an exit status."""
 
+import gc
 import logging
 import os
 import signal
@@ -16,6 +17,7 @@ from tilerestore.errors import InputError, TilerestoreError
 from tilerestore.version import __version__
 
 _GRACE_SECONDS = 4
+_OBJECTS_A_COLLECTION = 100_000  # Imports make many objects and no garbage.
 
 app = App(
     name="tilerestore",
@@ -56,10 +58,14 @@ def script() -> int:
     logging.getLogger("tilerestore").setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads do the work. BLAS's would only spin.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     try:
         return main()
     except _Stopped as stopped:
         _leave(stopped.args[0])
+    finally:
+        gc.freeze()  # Python would otherwise search every library's objects for garbage as it exits.
 
 
 def _fail(error: BaseException, status: int) -> int:
