@@ -82,8 +82,9 @@ def test_an_off_centre_lens_leaves_a_sub_pixel_residual():
     points = source(np.moveaxis(np.indices((290, 350)), 0, -1))
     capture = np.stack([ndimage.map_coordinates(CHART[..., c] * 1.0, np.moveaxis(points, -1, 0)) for c in range(3)], -1)
     grid = np.moveaxis(np.mgrid[10:250:13, 10:310:13], 0, -1)
-    misses = source(fit(ndimage.gaussian_filter(capture, (1, 1, 0))).chain.warp.at(grid)) - grid
-    assert rms(misses) < 0.08
+    corrector = fit(ndimage.gaussian_filter(capture, (1, 1, 0)))
+    assert rms(source(corrector.chain.warp.at(grid)) - grid) < 0.08
+    assert np.abs(corrector.filters[0].weights).max() < 150  # This capture has no noise to hold them down.
 
 
 def test_dust_on_the_chart_leaves_no_ghost():

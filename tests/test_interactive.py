@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from pictures import FILM, photograph
 
 import tilerestore as tr
-from tilerestore.io.zarr import ZarrRaster
+from tilerestore.io.zarr_reader import ZarrRaster
 from tilerestore.restoration.operation import Restore
 
 MODEL = tr.Degradation(tr.GaussianPSF(0.8), noise=2)

@@ -11,6 +11,7 @@ import numpy as np
 from tilerestore.correction.chain import Chain
 from tilerestore.correction.interleaving import copy_planes
 from tilerestore.correction.mesh import Mesh
+from tilerestore.io.identity import digest
 from tilerestore.io.raster import ArrayRaster, Layout, Raster
 from tilerestore.tiling.operation import Arrays, TileOperation, as_planes, plane_block
 from tilerestore.window import Window
@@ -56,8 +57,13 @@ class ChainOperation(TileOperation):
         return self._hollow.with_meshes([Mesh(mesh.grid, values, nodes.start) for mesh, values, nodes in parts])
 
 
+class _MeshValues(ArrayRaster):
+    def identity(self) -> str:
+        return digest(self.pixels)  # Much faster than an image's hash, which must not depend on its chunks.
+
+
 def mesh_sources(chain: Chain) -> list[Raster]:
-    return [ArrayRaster(mesh.values, tuple(f"dim_{n}" for n in range(mesh.values.ndim))) for mesh in chain.meshes]
+    return [_MeshValues(mesh.values, tuple(f"dim_{n}" for n in range(mesh.values.ndim))) for mesh in chain.meshes]
 
 
 class Correct(ChainOperation):

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from tilerestore.errors import InputError, require
+from tilerestore.io.axes import named
 from tilerestore.io.metadata import LEFT_OUT, Metadata, from_json, to_json, without
-from tilerestore.io.raster import Layout, Raster, check_length, named
+from tilerestore.io.raster import Layout, Raster, check_length
 from tilerestore.window import Window
 
 fits = require("astropy.io.fits", "fits")

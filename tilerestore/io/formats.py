@@ -26,12 +26,12 @@ class Format(NamedTuple):
 
     def check(self, layout: Layout) -> None:
         """Refuse an image that this format cannot hold."""
-        ZARR.module().check(layout)  # Every output is first written as Zarr.
+        ZARR.module(writing=True).check(layout)  # Every output is first written as Zarr.
         if check := getattr(self.module(writing=True), "check", None):
             check(layout)
 
 
-ZARR = Format("Zarr", (), "zarr", (".zarr",), pyramid_above=1024)
+ZARR = Format("Zarr", (), "zarr_reader", (".zarr",), "zarr_writer", 1024)
 _FORMATS = (
     ZARR,
     Format("TIFF", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "tiff_reader", (".tif", ".tiff"), "tiff_writer", 4096),

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tilerestore.io.raster import Layout, MappedRaster, Raster, guessed_dims
+from tilerestore.io.axes import guessed_dims
+from tilerestore.io.raster import Layout, MappedRaster, Raster
 
 
 def read(path: Path) -> Raster:

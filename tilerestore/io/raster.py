@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from tilerestore.errors import InputError, TilerestoreError
+from tilerestore.io.axes import Dims, standard_order
 from tilerestore.io.identity import file_identity, pixel_hash
 from tilerestore.io.metadata import Metadata, resampled
 from tilerestore.window import Shape, Window
 
 LONGEST_SIDE = 2_000_000
 MOST_VALUES = 10**13
-Dims = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -216,25 +216,6 @@ def _reoriented(pixels: np.ndarray, dims: Dims, axes: Dims, flipped: Shape) -> n
     kept = pixels[tuple(slice(None) if dim in axes else 0 for dim in dims)]
     ordered = kept.transpose(np.argsort([axes.index(dim) for dim in dims if dim in axes]))
     return np.flip(ordered[tuple(slice(None) if dim in dims else None for dim in axes)], flipped)
-
-
-def standard_order(dims: Sequence[str]) -> Dims:
-    return tuple(sorted(dims, key=lambda dim: {"c": 1, "y": 2, "x": 3}.get(dim, 0)))
-
-
-def named(dims: Sequence[str | None]) -> Dims:
-    """Name the unnamed axes: from the last, x, y, z and t as far as they are free."""
-    free = [dim for dim in "xyzt" if dim not in dims]
-    names = [dim or (free.pop(0) if free else f"dim_{axis}") for axis, dim in reversed(list(enumerate(dims)))]
-    return tuple(names[::-1])
-
-
-def guessed_dims(shape: Shape) -> Dims:
-    """Name the axes of a file that gives no names. No scan is four pixels wide, so such an axis is channels."""
-    dims: list[str | None] = [None] * len(shape)
-    if len(shape) > 2 and shape[-1] <= 4:
-        dims[-1] = "c"
-    return named(dims)
 
 
 def check_length(path: Path, needed: int) -> None:

@@ -1,8 +1,12 @@
-"""Encodes one whole Zarr 3 shard in the calling thread.
+"""Encodes and decodes our Zarr 3 shards in the calling thread.
 
-Zarr's own writer passes every chunk through one event loop, which caps the speed of all threads together, and it
+Zarr itself passes every chunk through one event loop, which caps the speed of all threads together. Its writer also
 reads an existing shard to merge with it, which fails on a damaged one.
 """
+
+import os
+from pathlib import Path
+from typing import Any
 
 import google_crc32c
 import imagecodecs
@@ -26,6 +30,45 @@ def encode_shard(pixels: np.ndarray, shard: Shape, chunk: Shape, compressor: str
         index[place] = offset, len(parts[-1])
         offset += len(parts[-1])
     return b"".join([*parts, _sealed(index.tobytes())])
+
+
+def has_our_codecs(description: dict[str, Any]) -> bool:
+    """Tell whether an array with this metadata has shards that are named and laid out as `encode_shard`'s are."""
+    codecs = description.get("codecs", ())
+    if [codec["name"] for codec in codecs] != ["sharding_indexed"] or description.get("storage_transformers"):
+        return False
+    sharding = codecs[0]["configuration"]
+    inner = [*sharding["codecs"], *sharding["index_codecs"]]
+    return (
+        [codec["name"] for codec in inner] == ["bytes", "blosc", "crc32c", "bytes", "crc32c"]
+        and all(codec.get("configuration", {}).get("endian", "little") == "little" for codec in inner)
+        and sharding["index_location"] == "end"
+        and description["chunk_key_encoding"] == {"name": "default", "configuration": {"separator": "/"}}
+    )
+
+
+def read_from_shard(path: Path, shard: Window, chunk: Shape, part: Window, fill: Any, out: np.ndarray) -> None:
+    """Decode the chunks of `shard` that `part` touches, and put its pixels in `out`."""
+    if not path.exists():
+        out[...] = fill
+        return
+    counts, part = np.floor_divide(shard.shape, chunk), part.shift([-a for a in shard.start])
+    with path.open("rb") as file:
+        file.seek(-16 * counts.prod() - 4, os.SEEK_END)
+        index = np.frombuffer(_unsealed(file.read()), "<u8").reshape(*counts, 2)
+        for place, cell in part.cells(chunk):
+            (offset, length), common, values = index[place].tolist(), cell & part, fill
+            if offset != _ABSENT:
+                file.seek(offset)
+                plain = imagecodecs.blosc_decode(_unsealed(file.read(length)), numthreads=1)
+                values = np.frombuffer(plain, out.dtype).reshape(chunk)[common.within(cell)]
+            out[common.within(part)] = values
+
+
+def _unsealed(content: bytes) -> bytes:
+    if _sealed(body := content[:-4]) != content:
+        raise ValueError("a checksum does not match")
+    return body
 
 
 def _sealed(content: bytes) -> bytes:

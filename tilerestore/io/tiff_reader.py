@@ -6,19 +6,22 @@ import contextlib
 import logging
 import math
 import threading
+import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
+from cachetools import LRUCache, cached
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from tilerestore.errors import InputError
+from tilerestore.io.axes import named
 from tilerestore.io.metadata import LEFT_OUT, VALUES, Metadata, without
 from tilerestore.io.orientation import upright
-from tilerestore.io.raster import Layout, MappedRaster, Raster, check_length, named
+from tilerestore.io.raster import Layout, MappedRaster, Raster, check_length
 from tilerestore.io.tiff_tags import read_metadata
 from tilerestore.window import Window
 
@@ -28,6 +31,8 @@ _JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.
 _DECODED_TO_RGB = (*_JPEG, COMPRESSION.APERIO_JP2000_YCBC)
 _PLAIN = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)
 _SPACES = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.CFA: "a raw camera mosaic", PHOTOMETRIC.YCBCR: "raw YCbCr"}
+# The halo of a task reaches into the segments that its neighbours decode, so the latest are kept.
+_RECENT: LRUCache = LRUCache(48 * 2**20, lambda segment: segment.nbytes)
 
 
 class Segments(Raster):
@@ -49,6 +54,7 @@ class Segments(Raster):
         self._check(math.prod(layout.shape[: self._y]) * math.prod(self._grid[1:]), key)
         self._fill = layout.metadata.get("nodata", 0)
         self._decoder: Any = None
+        self._token = uuid.uuid4()
 
     def _check(self, expected: int, key: Any) -> None:
         assert self.path
@@ -77,6 +83,11 @@ class Segments(Raster):
         decode, tables = self._decoder
         return decode(data, index, **tables)[0][0]
 
+    @cached(_RECENT, key=lambda self, file, index: (self._token, index), condition=threading.Condition())
+    def _segment_at(self, file: BinaryIO, index: int) -> np.ndarray:
+        file.seek(self._offsets[index])
+        return self._decode(file.read(self._counts[index]), index % math.prod(self._grid))
+
     def _read(self, window: Window) -> np.ndarray:
         leading, area = window[: self._y], window[self._y : self._y + 2]
         pixels = np.empty((*leading.shape, *area.shape, self._samples), self.dtype)
@@ -87,9 +98,7 @@ class Segments(Raster):
                     index = (plane * self._grid[1] + row) * self._grid[2] + column
                     part, value = cell & area, self._fill
                     if self._counts[index]:
-                        file.seek(self._offsets[index])
-                        segment = self._decode(file.read(self._counts[index]), index % math.prod(self._grid))
-                        value = segment[part.within(cell)]
+                        value = self._segment_at(file, index)[part.within(cell)]
                     pixels[place + part.within(area)] = value
         return pixels[..., window.slices[-1]] if len(self.shape) > self._y + 2 else pixels[..., 0]
 

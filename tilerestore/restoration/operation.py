@@ -9,7 +9,8 @@ import numpy as np
 
 from tilerestore import simd
 from tilerestore.estimation.sampling import has_no_data
-from tilerestore.io.raster import Dims, Layout
+from tilerestore.io.axes import Dims
+from tilerestore.io.raster import Layout
 from tilerestore.restoration import bootstrap, guide, particle, uncertainty, wiener
 from tilerestore.restoration.channels import Group
 from tilerestore.restoration.lanes import LANE_WIDTH

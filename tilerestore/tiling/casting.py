@@ -30,11 +30,14 @@ def cast(pixels: np.ndarray, hole: float | None, layout: Layout) -> tuple[np.nda
     if layout.dtype.itemsize >= values.dtype.itemsize and values.dtype.kind == "f":
         values = values.astype(np.float64)
         high = np.nextafter(float(high), 0) if high > 2**53 else high
-    clipped = 0
-    if not (values.min() >= low and values.max() <= high):
-        outside = (values < low) | (values > high) | (np.isnan(values) & (layout.dtype.kind != "f"))
+    clipped, least, most = 0, values.min(), values.max()
+    if not (least >= low and most <= high):
+        outside = (values < low) | (values > high)
+        values = np.clip(values, low, high)
+        if np.isnan(least) and layout.dtype.kind != "f":
+            outside |= (unknown := np.isnan(values))
+            np.copyto(values, 0, where=unknown)
         clipped = int(np.count_nonzero(outside if missing is None else outside & ~missing))
-        values = np.clip(values if layout.dtype.kind == "f" else np.nan_to_num(values), low, high)
     result = values.astype(layout.dtype)
     if nodata is not None and layout.dtype.kind != "f":
         result[result == nodata] = nodata + (1 if nodata < high else -1)  # A real pixel must not turn into a hole.

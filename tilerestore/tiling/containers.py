@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from tilerestore.errors import InputError
+from tilerestore.io.axes import Dims, axis_name, named, standard_order
 from tilerestore.io.formats import open_raster
 from tilerestore.io.metadata import GEOMETRY, Metadata, resampled, without
 from tilerestore.io.paths import is_path
-from tilerestore.io.raster import ArrayRaster, Dims, Layout, Raster, named, standard_order
+from tilerestore.io.raster import ArrayRaster, Layout, Raster
 
 ImageLike = Any
 _OPENED = "size_when_opened"
-_CHANNEL_NAMES = ("c", "channel", "channels", "band", "rgb", "colour", "color")
 
 
 @dataclass(frozen=True)
@@ -127,11 +127,7 @@ def _working_order(dims: Dims, spatial: int) -> Dims:
 def _axis_names(
     shape: Sequence[int], labels: Sequence[Any] | None, channel_axis: int | str | None, spatial: int
 ) -> Dims:
-    lowered = [str(label).lower() for label in labels or [""] * len(shape)]
-    names: list[str | None] = [
-        "c" if label in _CHANNEL_NAMES else "t" if label == "time" else label if label in ("t", "z", "y", "x") else None
-        for label in lowered
-    ]
+    names = [axis_name(label) for label in labels or [None] * len(shape)]
     if channel_axis is not None:
         axis = list(labels).index(channel_axis) if labels and channel_axis in labels else channel_axis
         if not isinstance(axis, int | np.integer) or not -len(shape) <= axis < len(shape):

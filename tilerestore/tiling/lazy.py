@@ -18,9 +18,10 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, List, Task, TaskRef
 
+from tilerestore.io.axes import Dims
 from tilerestore.io.identity import pixel_hash
 from tilerestore.io.metadata import Metadata
-from tilerestore.io.raster import Dims, Layout, Raster
+from tilerestore.io.raster import Layout, Raster
 from tilerestore.tiling.copying import copy_job, needs_retiling
 from tilerestore.tiling.graph import GraphRaster, TileGraph
 from tilerestore.tiling.operation import Job, Operation, State

@@ -15,7 +15,7 @@ import numpy as np
 from tilerestore.errors import RunError
 from tilerestore.io.paths import make_folder, write_whole
 from tilerestore.io.raster import Layout
-from tilerestore.io.zarr import ZarrSink
+from tilerestore.io.zarr_writer import ZarrSink
 from tilerestore.tiling.casting import cast
 from tilerestore.tiling.graph import TileGraph
 from tilerestore.tiling.operation import Job, Operation, State

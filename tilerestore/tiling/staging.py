@@ -15,7 +15,7 @@ from tilerestore.errors import BusyError, InputError, TilerestoreError
 from tilerestore.io.formats import open_raster
 from tilerestore.io.metadata import RECORD
 from tilerestore.io.paths import flush, is_remote, make_folder, overlap, remove, write_whole
-from tilerestore.io.zarr import holds_only_an_image
+from tilerestore.io.zarr_reader import holds_only_an_image
 from tilerestore.version import __version__
 
 FORMAT = 1

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from tilerestore.errors import BusyError, InputError, RunError
-from tilerestore.io import zarr
 from tilerestore.io.formats import ZARR, output_format
 from tilerestore.io.identity import digest
 from tilerestore.io.metadata import LEFT_OUT, RECORD, to_json, without
 from tilerestore.io.paths import PathLike, as_path
 from tilerestore.io.raster import Layout, Raster
+from tilerestore.io.zarr_writer import ZarrSink
 from tilerestore.tiling.casting import checked_dtype
 from tilerestore.tiling.copying import copy_job, halving_job, needs_retiling
 from tilerestore.tiling.operation import Job
@@ -176,7 +176,7 @@ def _build(
         kept = staging.remembered(f"tile-{location.name}")
         own = make_plan(step, options | {"tile": None}, kept and tuple(kept))
         staging.remembered(f"tile-{location.name}", own.tile)
-        sink = zarr.ZarrSink(location, step.outputs[0], own.tile, scratch)
+        sink = ZarrSink(location, step.outputs[0], own.tile, scratch)
         write_shards(step, own, [sink], staging.folder / f"done-{location.name}", progress)
         return sink.raster()
 
@@ -192,7 +192,7 @@ def _build(
         staging.product if kind is ZARR else staging.folder / "levels" for staging, kind in zip(stagings, formats)
     ]
     sinks = [
-        zarr.ZarrSink(folder / "0", layout, plan.tile, kind is not ZARR)
+        ZarrSink(folder / "0", layout, plan.tile, kind is not ZARR)
         for folder, layout, kind in zip(folders, layouts, formats)
     ]
     outcomes = write_shards(replace(job, sources=sources), plan, sinks, main.folder / "done", progress)

@@ -26,6 +26,7 @@ from tilerestore.window import Shape, Window
 
 _OPTIONS = ((0.03, True), (0.3, True), (3.0, True), (0.03, False))  # Shrinkage, and whether flat colours are pinned.
 _PIN = 100.0
+_ROUNDING = 1e-5  # Moments are float32. With no noise in the capture, their rounding would decide the finest weights.
 _BLANK = 0.02  # The richness of a cell with nothing to teach.
 _VARIED = 0.25  # The share of the reference's variance that a usual cell must hold to teach its own flat colours.
 _MOST_BYTES = 2**28
@@ -49,6 +50,8 @@ class Choice:
     def prior(self) -> np.ndarray:
         """The moments that are added to every cell's."""
         design, prior = self.design, self.shrinkage * self.overall
+        taps = np.arange(design.unknowns - 1)
+        prior[taps, taps] += _ROUNDING * self.overall[taps, taps]
         if self.pinned:
             static, unknowns = design.static, design.unknowns
             pin = _PIN * self.overall[np.ix_(static, static)]
