@@ -1,7 +1,7 @@
-"""Two things that NumPy does slowly."""
+"""A few things that NumPy does slowly."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,11 @@ import numpy as np
 def total(arrays: Iterable[np.ndarray]) -> np.ndarray:
     """Add arrays, without the pass that `sum` spends on adding the first to zero."""
     return functools.reduce(np.add, arrays)
+
+
+def ranked(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """Return the nearest quantiles. NumPy sorts faster than it selects."""
+    return np.sort(values, axis=None)[np.rint(np.multiply(shares, values.size - 1)).astype(int)]
 
 
 def look_up(table: np.ndarray, values: np.ndarray, span: tuple[float, float]) -> np.ndarray:

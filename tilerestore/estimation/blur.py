@@ -52,7 +52,7 @@ def measure_blur(raster: Raster, sensors: list[Sensor]) -> Blurring:
         peak = max(peak, noise.grain.peak if noise.grain else 1)
         spread = np.maximum(np.sqrt(noise.variance(usual)), max(1e-4 * float(usual.std()), 1e-30))
         light.append(sensor.expose(filled.astype(float)))
-        variances.append(np.square(sensor.tangent(usual, spread)[1] * spread))
+        variances.append(np.broadcast_to(np.square(sensor.tangent(usual, spread)[1] * spread), usual.shape))
     weights = 1 / np.median(variances, axis=(1, 2, 3))
     weights /= weights.sum()
     calm, noises = np.tensordot(weights, light, 1), np.sqrt(np.tensordot(weights**2, variances, 1))

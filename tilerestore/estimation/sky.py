@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tilerestore.arrays import ranked
 from tilerestore.model.smoothing import doubled, halved, smooth
 
 _CELL = 8
@@ -12,7 +13,7 @@ def has_sky(windows: np.ndarray, noise: float) -> bool:
     whole = [window for window in windows if np.isfinite(window).mean() > 0.9]
     if not whole:
         return False
-    low, middle, high = np.nanquantile(np.reshape(whole, (len(whole), -1)), [0.01, 0.5, 1], axis=1)
+    low, middle, high = np.transpose([ranked(window[~np.isnan(window)], [0.01, 0.5, 1]) for window in whole])
     return bool(
         np.quantile(middle - low, 0.85) < 4.5 * noise and np.max((high - middle) - 4 * (middle - low)) > 5 * noise
     )

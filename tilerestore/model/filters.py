@@ -138,8 +138,12 @@ def gaussian_taps(sigma: float, reach: float = 4.0) -> np.ndarray:
     return np.outer(line, line) / line.sum() ** 2
 
 
-def transfer_power(taps: np.ndarray, shape: Shape) -> np.ndarray:
-    """Return a kernel's squared response at each frequency of `numpy.fft.fft2`, even if it is wider than `shape`."""
+def transfer(taps: np.ndarray, shape: Shape) -> np.ndarray:
+    """Return a centred kernel's response at each frequency of `numpy.fft.fft2`, even if it is wider than `shape`."""
     folded = np.zeros(shape)
-    np.add.at(folded, np.ix_(*(np.arange(size) % side for size, side in zip(taps.shape, shape))), taps)
-    return np.abs(np.fft.fft2(folded)) ** 2
+    np.add.at(folded, np.ix_(*((np.arange(size) - size // 2) % side for size, side in zip(taps.shape, shape))), taps)
+    return np.fft.fft2(folded)
+
+
+def transfer_power(taps: np.ndarray, shape: Shape) -> np.ndarray:
+    return np.abs(transfer(taps, shape)) ** 2

@@ -23,7 +23,10 @@ class Sensor(ABC):
         """Invert the curve."""
 
     def tangent(self, recorded: np.ndarray, spread: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the exposure at `recorded`, and its change per recorded unit, averaged over `spread` either side."""
+        """Return the exposure at `recorded`, and its change per recorded unit, averaged over `spread` either side.
+
+        A change that is the same everywhere may be one value.
+        """
         rise = self.expose(recorded + spread) - self.expose(recorded - spread)
         return self.expose(recorded), rise / (2 * spread)
 
@@ -39,7 +42,7 @@ class LinearSensor(Sensor):
         return recorded
 
     def tangent(self, recorded: np.ndarray, spread: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-        return recorded, np.ones_like(recorded)
+        return recorded, np.ones((1,) * np.ndim(recorded), recorded.dtype)
 
 
 @dataclass(frozen=True)

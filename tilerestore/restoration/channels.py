@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilerestore.arrays import ranked
 from tilerestore.estimation.noise import measure_noise
 from tilerestore.estimation.sky import has_sky
 from tilerestore.estimation.spectrum import fit_spectrum
@@ -82,7 +83,7 @@ def _channel(
     clean = np.stack([smooth(window, 1.0) for window in recorded]).astype(float)
     spread = np.maximum(np.sqrt(noise.variance(clean)), least)
     exposure = model.sensor.expose(recorded)
-    noises = np.abs(model.sensor.tangent(clean, spread)[1] * spread)
+    noises = np.broadcast_to(np.abs(model.sensor.tangent(clean, spread)[1] * spread), clean.shape)
     noise_power = max(float(np.mean(np.square(noises))), 1e-300)
     middle = model.psf.kernels[np.argsort(model.psf.breadths)[len(model.psf.kernels) // 2]]
     colour = noise.grain.power(exposure.shape[1:]) if noise.grain else 1.0
@@ -91,7 +92,7 @@ def _channel(
     prior = prior or ARPrior.from_spectrum(spectrum.power(_GRID), spectrum.mean)
     unit = _power_of_two(math.hypot(_size(exposure), math.sqrt(noise_power)))
     calm = model.sensor.expose(clean) / unit
-    sky = has_sky(model.sensor.expose(windows), float(np.median(noises)))
+    sky = has_sky(model.sensor.expose(windows), float(ranked(noises, [0.5])[0]))
     detail = np.stack([window - smooth(window, 3.0) for window in calm]).ravel() * unit
     channel = Channel(
         psf=model.psf,
@@ -122,7 +123,7 @@ def _without_faults(windows: np.ndarray, noise: Noise) -> np.ndarray:
     known = ~np.isnan(windows)
     if not known.any():
         return np.zeros(windows.shape)
-    low, usual, high = np.quantile(windows[known], [0.0005, 0.5, 0.9995], method="nearest")
+    low, usual, high = ranked(windows[known], [0.0005, 0.5, 0.9995])
     filled = np.stack([fill_holes(window, mask, usual) for window, mask in zip(windows.clip(low, high), known)])
     if noise.law.outliers:
         from scipy import ndimage

@@ -17,7 +17,7 @@ from tilerestore.jit import Rows, kernel
 from tilerestore.model.smoothing import doubled, halved, smooth
 from tilerestore.restoration.data_step import DataStep
 from tilerestore.restoration.denoise import denoise
-from tilerestore.restoration.observation import Evidence, Observation
+from tilerestore.restoration.observation import Observation
 from tilerestore.simd import LANES, load, maximum, store
 
 _FEWEST_ROUNDS, _MOST_ROUNDS, _STRAGGLING_ROUNDS = 7, 14, 16
@@ -71,7 +71,7 @@ def mixed(matrix: np.ndarray, planes: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Return ``matrix @ planes``. A lone plane is returned as it is."""
     if len(planes) == 1:
         return list(planes)
-    results = [simd.zeros(*planes[0].shape) for _ in matrix]
+    results = [simd.zeros(*np.broadcast_shapes(*(plane.shape for plane in planes))) for _ in matrix]
     for result, row in zip(results, matrix.astype(np.float32)):
         for weight, plane in zip(row, planes):
             result += weight * plane
@@ -95,7 +95,7 @@ def _schedule(observations: Sequence[Observation]) -> tuple[np.ndarray, np.ndarr
         contrast = contrast + smooth(halved(np.square(coarse - smooth(coarse, 4.0))), 2.5) / np.float32(
             len(observations)
         )
-    contrast = np.log(doubled(doubled(contrast, coarse.shape), noise.shape) + noise)
+    contrast = np.log(doubled(doubled(contrast, coarse.shape), observations[0].frame.shape) + noise)
     gentlest = np.float32(np.log(_LAST**2 * breadth(observations) ** (2 * _BY_BREADTH) / 64**_BY_CONTRAST))
     last = gentlest + (1 - _BY_CONTRAST) * np.log(noise) + _BY_CONTRAST * contrast
     first = np.maximum(contrast + np.float32(2 * np.log(_FIRST)), last)
@@ -109,7 +109,6 @@ def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.n
     steps = [DataStep(observation.blur, observation.channel.noise.grain) for observation in observations]
     scenes = current = [simd.filled(observation.start) for observation in observations]
     floors = [simd.filled(observation.darkest(observation.frame)) for observation in observations]
-    evidence: dict[int, Evidence] = {}
     rounds = _rounds(observations)
     # A narrow PSF leaves little for momentum to speed up, and it would only overshoot.
     momentum = _MOMENTUM * min(float(np.min(observations[0].channel.psf.breadths)) / 0.8, 1)
@@ -118,12 +117,11 @@ def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.n
         np.multiply(change, progress, out=variance)
         np.exp(np.add(variance, first, out=variance), out=variance)
         fitted = []
-        for c, (observation, step, scene) in enumerate(zip(observations, steps, scenes)):
+        for observation, step, scene in zip(observations, steps, scenes):
             blurred, freedom = observation.blur.forward(scene), variance[observation.inner]
-            if turn in (0, rounds // 3, rounds - 2) or not observation.is_plain:
-                evidence[c] = observation.evidence(blurred)
+            evidence = observation.evidence(blurred, anew=turn in (rounds // 3, rounds - 2))
             scale = _FREEDOM * 2.9 ** (0.5 - progress)
-            move = step.move(blurred, *evidence[c], freedom, scale, _most_steps(observation), _WARMTH)
+            move = step.move(blurred, *evidence, freedom, scale, _most_steps(observation), _WARMTH)
             _add_scaled(scene, _RELAXATION, move)
             fitted.append(move)
         pictures = mixed(colours, fitted)

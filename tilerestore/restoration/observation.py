@@ -76,7 +76,10 @@ def _spikes(pixels: np.ndarray, channel: Channel) -> np.ndarray:
     if min(pixels.shape) < 3 or not np.fmax.reduce(pixels, None) - np.fmin.reduce(pixels, None) > least:
         return spikes
     with np.errstate(invalid="ignore"):
-        y, x = np.nonzero(np.abs(2 * pixels[1:-1, 1:-1] - pixels[1:-1, :-2] - pixels[1:-1, 2:]) > 2 * least)
+        sharp = np.abs(2 * pixels[1:-1, 1:-1] - pixels[1:-1, :-2] - pixels[1:-1, 2:]) > 2 * least
+        if not sharp.any():
+            return spikes
+        y, x = np.nonzero(sharp)
         ring = np.pad(pixels, 1, "reflect")[y[:, None] + _RING[0], x[:, None] + _RING[1]]
         spikes[y + 1, x + 1] = np.abs(pixels[y + 1, x + 1] - ring.mean(1)) > _SPIKE * np.ptp(ring, axis=1)
     return spikes
@@ -116,6 +119,7 @@ class Observation:
         self.recorded = frame.take(pixels, held)
         self.usable = frame.take(usable, held, "constant")
         full = None if channel.saturation is None else self.recorded >= np.float32(channel.saturation)
+        self._evidence: Evidence | None = None
         self.saturated = full if full is not None and full.any() else None
 
     @property
@@ -154,7 +158,7 @@ class Observation:
         spread = self.channel.spread(clean) * self._roughness
         exposure, slope = self.channel.sensor.tangent(clean, spread)
         noise = np.square(slope * (spread / self.channel.unit)).clip(LARGEST**-2, LARGEST**2)
-        return exposure / np.float32(self.channel.unit), smooth(noise, 2.0)
+        return exposure / np.float32(self.channel.unit), smooth(noise, 2.0) if noise.size > 1 else noise
 
     @property
     def start(self) -> np.ndarray:
@@ -163,7 +167,7 @@ class Observation:
 
     @property
     def noise_variance(self) -> np.ndarray:
-        """The noise's local variance, as exposure."""
+        """The noise's local variance, as exposure. Where that is the same everywhere, it is one value."""
         return self._start[1]
 
     def inverted(self) -> np.ndarray:
@@ -183,7 +187,7 @@ class Observation:
         A curve is steep near zero, so it would turn a slight undershoot into a black speck. An exposure that the
         noise cannot tell from zero is, on average, about as large as the noise.
         """
-        return self._darkest[window.within(self.frame)]
+        return np.broadcast_to(self._darkest, self.frame.shape)[window.within(self.frame)]
 
     @functools.cached_property
     def _darkest(self) -> np.ndarray:
@@ -194,8 +198,21 @@ class Observation:
             floor = np.minimum(1.6 * noise, 0.1 * np.maximum(self.start, 0))
         return np.maximum(floor, sky_level(self.start)) if self.channel.has_sky else floor
 
-    def evidence(self, blurred: np.ndarray) -> Evidence:
-        """Make the sensor linear about `blurred`, an estimate of the blurred exposure."""
+    def evidence(self, blurred: np.ndarray, anew: bool = False) -> Evidence:
+        """Make the sensor linear about `blurred`, an estimate of the blurred exposure.
+
+        Plain pixels say much the same about any good estimate, so unless it is asked for `anew`, the last is kept.
+        """
+        if self._evidence is None or not self.is_plain or (anew and not self._is_even):
+            self._evidence = self._linearised(blurred)
+        return self._evidence
+
+    @property
+    def _is_even(self) -> bool:
+        """Whether the sensor is linear and the noise the same everywhere, so that no estimate changes the evidence."""
+        return self.noise_variance.size == 1
+
+    def _linearised(self, blurred: np.ndarray) -> Evidence:
         channel, recorded = self.channel, self.recorded[self.inner]
         clean = channel.sensor.record(blurred * np.float32(channel.unit))
         spread = channel.spread(clean) * (self._roughness[self.inner] if np.ndim(self._roughness) else 1)

@@ -4,35 +4,47 @@ The curve is inverted, which makes the noise multiplicative. The filter allows f
 as exposure. Where the PSF changes, each kernel's result is blended by its share.
 """
 
+import functools
+
 import numpy as np
 
-from tilerestore.restoration.observation import Observation
+from tilerestore.model.filters import Filter, transfer
+from tilerestore.restoration.observation import Channel, Observation
 
 _LEAST_RATIO = 1e-4  # So that a noise level that is far too low amplifies nothing more than 50 times.
-_RAMP = 24  # The frame fades to its mean over this many pixels, so that the FFT wraps round without an edge.
+_RADII = (24, 128)  # The filter is sought within the first, and within the second if it reaches that far.
+_RAMP = 24  # Beyond the frame, the picture fades to its mean over this many pixels.
+_NEGLIGIBLE = 1e-3  # The summed size of the taps that are cut off.
+
+
+@functools.lru_cache(256)
+def _inverse(channel: Channel, number: int) -> Filter:
+    """Return the Wiener filter for one of the channel's kernels."""
+    for radius in _RADII:
+        shape = (2 * radius + 1,) * 2
+        response = transfer(channel.psf.kernels[number], shape)
+        noise = channel.noise_power * (channel.noise.grain.power(shape) if channel.noise.grain else 1)
+        ratio = np.maximum(noise / channel.prior.spectrum(shape), _LEAST_RATIO)
+        taps = np.fft.fftshift(np.fft.ifft2(response.conj() / (np.abs(response) ** 2 + ratio)).real)
+        ring = np.abs(np.indices(shape) - radius).max(0)
+        cut = int(np.sum(np.cumsum(np.bincount(ring.ravel(), np.abs(taps).ravel())[::-1]) < _NEGLIGIBLE))
+        if cut > 2 and radius > 2 * max(channel.psf.radius):
+            break
+    cut = min(cut, radius)
+    return Filter(taps[cut : len(taps) - cut, cut : len(taps) - cut])
 
 
 def solve(observation: Observation) -> np.ndarray:
     """Return the exposure over the frame."""
-    from scipy import fft
-
-    channel, blur, frame = observation.channel, observation.blur, observation.frame
+    blur, frame = observation.blur, observation.frame
     exposure = observation.inverted()
     level = exposure.mean()
-    padded = np.pad(exposure - level, _RAMP, "linear_ramp")
-    shape = tuple(fft.next_fast_len(size, real=True) for size in padded.shape)
-    spectrum = fft.rfft2(padded, shape)
-    ratio = (channel.noise_power / channel.prior.spectrum(shape)[:, : spectrum.shape[1]]).astype(np.float32)
-    if channel.noise.grain:
-        ratio *= channel.noise.grain.power(shape)[:, : spectrum.shape[1]]
-    ratio = np.maximum(ratio, np.float32(_LEAST_RATIO))
-    result = np.zeros(blur.window.shape, np.float32)
+    exposure -= level
+    result = np.full(blur.window.shape, level)
     for term in blur.terms:
-        transfer = fft.rfft2(term.filter.taps.astype(np.float32), shape)
-        sharp = fft.irfft2(spectrum * transfer.conj() / (np.abs(transfer) ** 2 + ratio), shape)
-        # The kernel was transformed from its corner, which moves the result back by its radius.
-        sharp = np.roll(sharp, [size // 2 - _RAMP for size in term.filter.taps.shape], (0, 1))
-        result[term.box.within(blur.window)] += sharp[term.box.within(frame)] * (
-            1 if term.share is None else term.share
-        )
-    return frame.take(result + level, blur.window, "edge")
+        inverse = _inverse(observation.channel, term.number)
+        wanted = term.box.grow(*(size // 2 for size in inverse.taps.shape))
+        near = wanted & frame.grow(_RAMP, _RAMP)
+        sharp = inverse(wanted.take(near.take(exposure, frame, "linear_ramp"), near, "constant"))
+        result[term.box.within(blur.window)] += sharp if term.share is None else sharp * term.share
+    return frame.take(result, blur.window, "edge")
