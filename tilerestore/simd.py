@@ -12,14 +12,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from tilerestore.jit import helper
 
 LANES = 16
+ROOMY = "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()).split(",")
+"""Whether the CPU's registers hold 32 vectors, rather than 8."""
 F = TypeVar("F", bound=Callable)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
@@ -174,12 +176,15 @@ def scaled(values: Sequence[Vector], scale: Any) -> tuple[Vector, ...]:
 
 @unrolled
 def transpose(rows: Sequence[Vector]) -> tuple[Vector, ...]:
-    """Transpose 16 vectors, by four rounds of interleaving."""
-    half = LANES // 2
-    low = [lane // 2 + LANES * (lane % 2) for lane in range(LANES)]
-    high = [lane + half for lane in low]
-    for _ in range(4):
-        rows = [rows[i].shuffle(rows[i + half], lanes) for i in range(half) for lanes in (low, high)]
+    """Transpose 16 vectors. The first two rounds stay within fours of lanes, as narrow CPUs' shuffles do."""
+    lanes = range(LANES)
+    low = [lane // 4 * 4 + lane % 4 // 2 + LANES * (lane % 2) for lane in lanes]
+    for _ in range(2):
+        pairs = [(rows[first + i], rows[first + i + 2]) for first in lanes[::4] for i in (0, 1)]
+        rows = [a.shuffle(b, [lane + step for lane in low]) for a, b in pairs for step in (0, 2)]
+    for side in (4, 8):  # Squares of this side change places across the diagonal.
+        upper = [lane + (LANES - side) * bool(lane & side) for lane in lanes]
+        rows = [rows[i & ~side].shuffle(rows[i | side], [lane + (i & side) for lane in upper]) for i in lanes]
     return tuple(rows)
 
 

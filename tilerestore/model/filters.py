@@ -14,7 +14,7 @@ from tilerestore.model.fourier import TiledFFT
 from tilerestore.simd import LANES, Vector, add_scaled, load, load_many, scratch, store_many, transpose, unrolled
 from tilerestore.window import Shape
 
-_ROWS = 8  # Accumulators: enough to hide the latency of a fused multiply-add.
+_ROWS = 8 if simd.ROOMY else 4  # Accumulators: enough to hide the latency of a fused multiply-add.
 _FFT_COST = 85  # Besides one for each pixel of the kernel's side, the FFT costs as much as this many taps and runs.
 
 
@@ -30,12 +30,15 @@ def _slid(rows: Sequence[Vector], row: Vector) -> tuple[Vector, ...]:
 
 @helper
 def _add_run(totals: Any, source: np.ndarray, y: int, x: int, weights: np.ndarray, first: int, length: int) -> Any:
-    """Add a run of taps down a column. Each tap after the first needs only one new row of pixels."""
-    tap, rows = np.uint64(first), load_many(source, (y, x), source.strides[0] // 4, _ROWS)
+    """Add a run of taps down a column. If the rows fit in registers, each tap after the first loads only one."""
+    tap, pitch = np.uint64(first), source.strides[0] // 4
+    rows = load_many(source, (y, x), pitch, _ROWS)
     totals = add_scaled(totals, rows, weights[tap])
-    for row in range(y + _ROWS, y + _ROWS - 1 + length):
+    for row in range(y + 1, y + length):
         tap += np.uint64(1)
-        rows = _slid(rows, load(source, (row, x)))
+        rows = (
+            _slid(rows, load(source, (row + _ROWS - 1, x))) if simd.ROOMY else load_many(source, (row, x), pitch, _ROWS)
+        )
         totals = add_scaled(totals, rows, weights[tap])
     return totals
 
@@ -55,25 +58,26 @@ def _correlate(source: Rows, runs: Ints2, weights: Floats1, out: Rows) -> None:
 
 
 @helper
-def _turned_square(source: np.ndarray, y: int, x: int, weights: np.ndarray) -> Any:
+def _turned_square(source: np.ndarray, y: int, x: int, weights: np.ndarray, square: np.ndarray) -> Any:
     """Filter 16 x 16 pixels down their columns, and transpose them."""
-    upper = _add_run(_zeros(0.0), source, y, x, weights, 0, len(weights))
-    return transpose(upper + _add_run(_zeros(0.0), source, y + _ROWS, x, weights, 0, len(weights)))
+    for row in range(0, LANES, _ROWS):
+        store_many(square, (row,), LANES, _add_run(_zeros(0.0), source, y + row, x, weights, 0, len(weights)))
+    return transpose(load_many(square, (0,), LANES, LANES))
 
 
 @kernel
 def _correlate_separable(source: Rows, down: Floats1, across: Floats1, out: Rows) -> None:
     """Filter a band of 16 rows at a time. Between the two passes it lies transposed, in the nearest cache."""
     height, width = out.shape
-    band = scratch(source.shape[1])
+    band, square = scratch(source.shape[1]), scratch(LANES)
     for top in range(0, height, LANES):
         y = min(top, height - LANES)
         for left in range(0, len(band), LANES):
             x = min(left, len(band) - LANES)
-            store_many(band, (x,), LANES, _turned_square(source, y, x, down))
+            store_many(band, (x,), LANES, _turned_square(source, y, x, down, square))
         for left in range(0, width, LANES):
             x = min(left, width - LANES)
-            store_many(out, (y, x), out.strides[0] // 4, _turned_square(band, x, 0, across))
+            store_many(out, (y, x), out.strides[0] // 4, _turned_square(band, x, 0, across, square))
 
 
 def _runs(taps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
