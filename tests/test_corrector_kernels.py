@@ -10,6 +10,8 @@ from tilerestore import simd
 from tilerestore.correction.filter_field import FilterField
 from tilerestore.correction.interleaving import copy_planes
 from tilerestore.correction.mesh import Grid, Mesh
+from tilerestore.correction.registration.comparing import add_moments
+from tilerestore.correction.registration.thin_plate import Measured, smooth_field
 from tilerestore.correction.stages import Colour, monomials
 from tilerestore.correction.warp import footprint, resample
 from tilerestore.window import Window
@@ -81,3 +83,26 @@ def test_interleaving():
     planes, out = RANDOM.random((3, 4, 37), np.float32), np.zeros((4, 40, 3), np.float32)
     copy_planes(planes, np.moveaxis(out[:, :37], -1, 0))
     assert_array_equal(out, np.pad(np.moveaxis(planes, 0, -1), ((0, 0), (0, 3), (0, 0))))
+
+
+def test_registration_moments():
+    r, c = (simd.filled(each) for each in np.random.default_rng(0).normal(size=(2, 20, 37)))
+    weight, sums = simd.filled(np.pad(r[2:-2, 2:-2] > -1, 2)), simd.zeros(12, 20, 37)
+    add_moments(r, c, weight, 9, sums)
+    (y, x), e, none = np.gradient((r + c) / 2), r - c, 0 * r
+    expected = [y * y, y * x, x * x, y * e, x * e, e * e, none, none, none, r * c, r * r, c * c]
+    assert_allclose(sums, expected * weight, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(5, 8), (7, 4)])
+def test_the_smooth_field_has_the_least_misfit_and_bending(shape):
+    random = np.random.default_rng(0)
+    roots = random.normal(size=(*shape, 2, 2))
+    measured = Measured(roots @ roots.swapaxes(-1, -2), random.normal(size=(*shape, 2)))
+
+    def cost(field):
+        bends = [np.diff(np.diff(field, a, axis=0), 2 - a, axis=1) for a in (0, 1, 1, 2)]
+        return measured.misfit(field) + 0.7 * sum(np.sum(each**2) for each in bends)
+
+    best, step = smooth_field(measured, 0.7), random.normal(size=(*shape, 2))
+    assert cost(best + step) == pytest.approx(cost(best - step), abs=1e-3)

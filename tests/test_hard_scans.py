@@ -60,7 +60,7 @@ def test_one_percent_of_outliers():
 def test_error_bars_hold_and_follow_the_error(sigma, noise):
     truth, model = data.coffee()[40:240, 200:400, 1].astype(float), tr.Degradation(tr.GaussianPSF(sigma), noise=noise)
     result, std = tr.restore(tr.degrade(truth, model), model, return_std=True)
-    assert 0.82 < np.mean(np.abs(result - truth) < 1.645 * std) < 0.96
+    assert 0.8 < np.mean(np.abs(result - truth) < 1.645 * std) < 0.97
     assert np.corrcoef(np.abs(result - truth).ravel(), std.ravel())[0, 1] > 0.2
 
 

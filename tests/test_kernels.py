@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pictures import LOPSIDED
-from scipy import fft, ndimage, signal
+from scipy import fft, ndimage, signal, stats
 
 from tilerestore import simd
+from tilerestore.arrays import normal
 from tilerestore.jit import Floats2, Rows, kernel
 from tilerestore.model.blur import Blur
 from tilerestore.model.filters import Filter, gaussian_taps
@@ -86,6 +87,13 @@ def test_the_gram_of_a_slowly_changing_psf_is_close_to_the_true_one():
     values[...] = ndimage.gaussian_filter(noise(300, 300), 1)
     exact = blur.forward(blur.adjoint(padded))
     assert 1e-4 < np.std(blur.gram(padded) - exact) / np.std(exact) < 0.04  # Above zero, so patches were used.
+
+
+def test_normal_numbers_are_normal_and_independent():
+    values = normal((1001, 999), np.random.default_rng(0)).ravel()
+    assert stats.kstest(values, "norm").pvalue > 0.01
+    assert 40 < np.sum(np.abs(values) > 4) < 90  # 63 are expected.
+    assert abs(np.corrcoef(np.square(values[:499_999]), np.square(values[500_000:]))[0, 1]) < 0.005
 
 
 def plain_denoise(picture, variance, turn):

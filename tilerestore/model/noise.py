@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore.arrays import look_up
+from tilerestore.arrays import look_up, normal
 from tilerestore.errors import InputError, checked_number
 from tilerestore.model.filters import Filter, gaussian_taps, transfer_power
 from tilerestore.window import Shape
@@ -57,8 +57,8 @@ class Grain(NamedTuple):
 
     def sample(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
         taps = gaussian_taps(self.sigma)
-        smoothed = Filter(taps / np.linalg.norm(taps))(random.standard_normal(np.add(shape, len(taps) - 1), np.float32))
-        return math.sqrt(1 - self.white) * smoothed + math.sqrt(self.white) * random.standard_normal(shape, np.float32)
+        smoothed = Filter(taps / np.linalg.norm(taps))(normal([size + len(taps) - 1 for size in shape], random))
+        return math.sqrt(1 - self.white) * smoothed + math.sqrt(self.white) * normal(shape, random)
 
 
 class Noise:
@@ -78,9 +78,7 @@ class Noise:
 
     def add_to(self, clean: np.ndarray, random: np.random.Generator) -> np.ndarray:
         spread = np.sqrt(self.variance(clean)).astype(np.float32)
-        return clean + spread * (
-            self.grain.sample(clean.shape, random) if self.grain else random.standard_normal(clean.shape, np.float32)
-        )
+        return clean + spread * (self.grain.sample(clean.shape, random) if self.grain else normal(clean.shape, random))
 
     def __repr__(self) -> str:
         numbers = [f"{name}={value:.4g}" for name, value in vars(self).items() if isinstance(value, float)]

@@ -9,19 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilerestore import simd
 from tilerestore.correction.mesh import Grid, Mesh
+from tilerestore.correction.registration.comparing import Weight, add_moments, features
 from tilerestore.correction.registration.matching import Match, find_match, project
 from tilerestore.correction.registration.thin_plate import Measured, best_stiffness, smooth_field
 from tilerestore.correction.warp import footprint, outside, resample
 from tilerestore.errors import InputError
 from tilerestore.io.raster import Raster
-from tilerestore.model.smoothing import smooth
 from tilerestore.tiling.binning import Binned, binned, on_threads, overview
 from tilerestore.window import Shape, Window
 
-_MATCHED_SIDE, _COARSEST_SIDE, _HELD_SIDE = 720, 200, 1200
+_COARSEST_SIDE, _HELD_SIDE = 200, 1200
+_MATCHING = ((360, True), (720, False))  # The side of the overviews to match, and whether in haste.
 _CELL, _MOST_CELLS = 8, 100
-_TILE, _HALO = 1024, 24
+_TILE, _HALO = 960, 24
 _LEAST_AGREEMENT = 0.4
 
 
@@ -65,10 +67,7 @@ class _Level:
         return sums
 
     def _cell_sums(self, warp: Mesh, tile: Window) -> np.ndarray:
-        """Return each cell's means of yy, yx, xx, ye, xe and ee, then each pair's rc, rr and cc.
-
-        r and c are the reference's and capture's features, e is their difference, and y and x are their slopes.
-        """
+        """Return each cell's means of what `add_moments` sums."""
         window, frame = tile.grow(_HALO, _HALO).clip(self.shape), self.captures[0].shape[-2:]
         held, channels = footprint(warp, window, frame, 1), Window.whole(self.captures[0].shape[:1])
         seen = np.array([resample(each.read(channels + held), held, warp, window, 1) for each in self.captures])
@@ -77,36 +76,17 @@ class _Level:
         if (uncovered := outside(warp, window, frame)) is not None:
             valid &= ~uncovered
         valid[:2], valid[-2:], valid[:, :2], valid[:, -2:] = False, False, False, False
-        sums = np.zeros((6 + 3 * len(seen), *window.shape), np.float32)
+        sums, weight = simd.zeros(6 + 3 * len(seen), *window.shape), Weight.of(valid)
         for c in range(seen.shape[1]):
-            features = [
-                _features(images[:, c], valid, *floors[:, c]) for images, floors in zip((shown, seen), self.floors)
-            ]
-            for pair, (ours, theirs) in enumerate(zip(*features)):
-                (y, x), error = np.gradient((ours + theirs) / 2), ours - theirs
-                for total, (a, b) in zip(sums, ((y, y), (y, x), (x, x), (y, error), (x, error), (error, error))):
-                    total += a * b
-                for total, (a, b) in zip(sums[6 + 3 * pair :], ((ours, theirs), (ours, ours), (theirs, theirs))):
-                    total += a * b
+            ours, theirs = (
+                features(images[:, c], weight, *floors[:, c]) for images, floors in zip((shown, seen), self.floors)
+            )
+            for pair in range(len(seen)):
+                add_moments(ours[pair], theirs[pair], weight.values, 6 + 3 * pair, sums)
         cells = Window(
             tile.start, tuple(a + -(-size // self.cell) * self.cell for a, size in zip(tile.start, tile.shape))
         )
-        return np.moveaxis(binned(cells.take(sums * valid, window, "constant"), self.cell), 0, -1)
-
-
-def _features(images: np.ndarray, valid: np.ndarray, black: float, slight: float) -> list[np.ndarray]:
-    """Return pictures that look the same whatever the device did to tone, shading and colour."""
-    values = np.where(valid, images, black)
-    if len(images) > 2:  # A patterned surface multiplies every capture alike, so it cancels between their logs.
-        values = np.log(np.maximum(values - black, 0) + 3 * slight)
-        values, slight = values - values.mean(0), 0.03
-    weight = valid.astype(np.float32)
-    near, far = (1 / np.maximum(smooth(weight, sigma), 1e-3) for sigma in (1.0, 5.0))
-    features = []
-    for image in values * weight:
-        detail = smooth(image, 1.0) * near - smooth(image, 5.0) * far
-        features.append(detail / np.sqrt(smooth(np.square(detail) * weight, 5.0) * far + np.float32(slight) ** 2))
-    return features
+        return np.moveaxis(binned(cells.take(sums, window, "constant"), self.cell), 0, -1)
 
 
 def _floors(images: Sequence[np.ndarray]) -> np.ndarray:
@@ -149,10 +129,12 @@ def register(references: Sequence[Raster], captures: Sequence[Raster]) -> Regist
     shape, rasters = references[0].shape[-2:], (references, captures)
     held = [_halvings(max(images[0].shape[-2:]), _HELD_SIDE) for images in rasters]
     overviews = [[overview(image, factor) for image in images] for images, factor in zip(rasters, held)]
-    extra = [_halvings(max(images[0].shape[-2:]), _MATCHED_SIDE) for images in overviews]
-    found = find_match(
-        *([binned(image.pixels, factor) for image in images] for images, factor in zip(overviews, extra))
-    )
+    for side, hasty in _MATCHING:
+        extra = [_halvings(max(images[0].shape[-2:]), side) for images in overviews]
+        shown, seen = ([binned(image.pixels, factor) for image in images] for images, factor in zip(overviews, extra))
+        if found := find_match(shown, seen, hasty):
+            break
+    assert found
     enlarge = [np.array([[k, 0, (k - 1) / 2], [0, k, (k - 1) / 2], [0, 0, 1]]) for k in np.multiply(held, extra)]
     homography = enlarge[1] @ found.homography @ np.linalg.inv(enlarge[0])
     match = Match(homography, project(enlarge[0], found.reference), project(enlarge[1], found.capture))

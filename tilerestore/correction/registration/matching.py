@@ -40,8 +40,11 @@ def fit_homography(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     return scales[1] @ np.linalg.eigh(equations.T @ equations)[1][:, 0].reshape(3, 3) @ np.linalg.inv(scales[0])
 
 
-def find_match(references: Sequence[np.ndarray], captures: Sequence[np.ndarray]) -> Match:
-    """Match overviews (channel, y, x) of the most detailed pairs, at any rotation, and mirrored if need be."""
+def find_match(references: Sequence[np.ndarray], captures: Sequence[np.ndarray], hasty: bool) -> Match | None:
+    """Match overviews (channel, y, x) of the most detailed pairs, at any rotation, and mirrored if need be.
+
+    A `hasty` search gives None unless plenty of features match at once.
+    """
     greys = [[_grey(image) for image in images] for images in (references, captures)]
     if len(captures) > 2:  # What all captures share is the surface that they were shown on.
         shared = np.mean([grey / grey.mean() for grey in greys[1]], axis=0)
@@ -52,13 +55,15 @@ def find_match(references: Sequence[np.ndarray], captures: Sequence[np.ndarray])
     for mirrored in (False, True):
         points: list[np.ndarray] = []
         for pair in order:
-            seen[pair] = seen.get(pair) or _features(greys[1][pair])
-            where, what = _features(greys[0][pair][:, ::-1] if mirrored else greys[0][pair])
+            seen[pair] = seen.get(pair) or _features(greys[1][pair], hasty)
+            where, what = _features(greys[0][pair][:, ::-1] if mirrored else greys[0][pair], hasty)
             where[:, 1] = greys[0][pair].shape[1] - 1 - where[:, 1] if mirrored else where[:, 1]
             points.append(_matched(where, what, *seen[pair]))
             match = _consensus(np.concatenate(points), _BEND * max(greys[1][0].shape))
             if len(match.reference) >= _PLENTY:
-                break
+                return match
+            if hasty:
+                return None
         if (best := max(best, len(match.reference))) >= _FEWEST:
             return match
     if not any(len(where) for where, _ in seen.values()):
@@ -75,13 +80,13 @@ def _grey(image: np.ndarray) -> np.ndarray:
     return grey - grey.min() + 1e-6 * (np.ptp(grey) or 1)
 
 
-def _features(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _features(grey: np.ndarray, hasty: bool) -> tuple[np.ndarray, np.ndarray]:
     from skimage.feature import SIFT
 
     # A linear capture is mostly dark. A gamma that centres its brighter half makes it look like the reference.
     scaled = np.minimum(grey / np.quantile(grey, 0.995), 1)
     middle = np.clip(np.median(scaled[scaled >= 0.3 * scaled.mean()]), 0.05, 0.5)
-    sift = SIFT(upsampling=2 if max(grey.shape) < 400 else 1)
+    sift = SIFT(upsampling=2 if max(grey.shape) < 400 and not hasty else 1)
     try:
         sift.detect_and_extract(scaled ** np.float32(np.log(0.5) / np.log(middle)))
     except (RuntimeError, IndexError, ValueError):  # It raises when it finds no feature.

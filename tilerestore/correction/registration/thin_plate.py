@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.linalg import solveh_banded
 
 from tilerestore.window import Shape
 
@@ -27,23 +28,30 @@ class Measured(NamedTuple):
         return float(np.sum(field * (np.einsum("yxij,yxj->yxi", self.sureness, field) - 2 * self.pull)))
 
 
-def _bending(shape: Shape) -> sparse.sparray:
+@functools.lru_cache(1)
+def _bending(shape: Shape) -> sparse.coo_array:
+    """Return the lower triangle of the bending energy's matrix."""
+
     def differences(size: int, order: int) -> sparse.sparray:
         return sparse.csr_array(np.diff(np.eye(size), order, axis=0))
 
-    parts = [(sparse.kron(differences(shape[0], a), differences(shape[1], 2 - a)), 1 + (a == 1)) for a in range(3)]
-    return sparse.kron(sum(weight * part.T @ part for part, weight in parts), np.eye(2))
+    parts = [(sparse.kron(differences(shape[0], a), differences(shape[1], 2 - a), "csr"), 1 + (a == 1)) for a in range(3)]
+    energy = sum(weight * part.T @ part for part, weight in parts)
+    return sparse.tril(sparse.kron(energy, sparse.eye_array(2), "csr"))
 
 
 def smooth_field(measured: Measured, stiffness: float) -> np.ndarray:
     """Return the field that best trades the measurements, whose mean sureness is about 1, against bending."""
-    shape, count = measured.pull.shape[:2], measured.pull.size // 2
-    data = sparse.bsr_array(
-        (measured.sureness.reshape(-1, 2, 2) + 1e-7 * np.eye(2), np.arange(count), np.arange(count + 1))
+    shape = measured.pull.shape[:2]
+    if shape[1] > shape[0]:  # The matrix's band is as wide as two rows of nodes.
+        return smooth_field(Measured(*(each.swapaxes(0, 1) for each in measured)), stiffness).swapaxes(0, 1)
+    bending, band = _bending(shape), np.zeros((4 * shape[1] + 1, measured.pull.size), order="F")
+    band[bending.row - bending.col, bending.col] = stiffness * bending.data
+    band[0] += 1.000001 * measured.sureness[..., [0, 1], [0, 1]].ravel() + 1e-7
+    band[1, ::2] += measured.sureness[..., 1, 0].ravel()
+    return solveh_banded(band, measured.pull.ravel(), overwrite_ab=True, lower=True, check_finite=False).reshape(
+        *shape, 2
     )
-    system = sparse.csc_array(data + stiffness * _bending(shape))
-    factors = splu(system, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-    return factors.solve(measured.pull.ravel()).reshape(*shape, 2)
 
 
 def best_stiffness(measured: Measured) -> float:
