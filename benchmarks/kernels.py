@@ -2,7 +2,8 @@
 
     python benchmarks/kernels.py
 
-Only useful operations count, with a multiply-add as two and a division as one.
+Only useful operations count, with a multiply-add as two and a division as one. Work on halos, and on the
+overlap of the FFT's tiles, does not.
 """
 
 import cProfile
@@ -14,12 +15,13 @@ import numpy as np
 import tilerestore as tr
 from tilerestore import simd
 from tilerestore.jit import Floats1, kernel
-from tilerestore.model.filters import Filter
+from tilerestore.model.filters import Filter, gaussian_taps
 from tilerestore.restoration.denoise import SIZES, denoise
 from tilerestore.restoration.lookalikes import lookalike_mean
 from tilerestore.simd import LANES, add_scaled, load_many, store_many
 
 SIDE, TURNS, CHAINS = 512, 10**7, 12
+MODEL = tr.Degradation(tr.GaussianPSF(0.9), noise=1)  # Its scan has a window of 5 px.
 
 
 @kernel
@@ -50,10 +52,16 @@ def denoise_operations(blocks):
     return (both_ways + 4 * size + (size * both_ways + 17 * size**2) / blocks.across) / blocks.down
 
 
+def scan_operations(particles, window):
+    """Predict, blur and move 3 x 3 pixels, for each particle and for their mean. Then two sums of squares."""
+    return (particles + 1) * (9 + 2 * window**2 + 9 * 4) + 4 * particles
+
+
 def main():
     random = np.random.default_rng(0)
     picture, ones = simd.filled(random.random((SIDE, SIDE))), simd.filled(1.0, SIDE, SIDE)
-    blur, wide = Filter(random.random((9, 9))), simd.filled(random.random((SIDE + 8, SIDE + 8)))
+    blur, wide = Filter(random.random((9, 9))), simd.filled(random.random((SIDE + 52, SIDE + 52)))
+    gaussian, large = Filter(gaussian_taps(2)), Filter(random.random((53, 53)))
     chart = np.asarray(tr.make_chart((SIDE, SIDE)), np.float32)
     capture = chart + random.normal(size=chart.shape).astype(np.float32)
 
@@ -63,7 +71,10 @@ def main():
 
     corrector = fit()
     cases = {
-        "Convolution, 9 x 9": ("_correlate", 2 * 81, lambda: blur(wide)),
+        "Convolution, 9 x 9": ("_correlate", 2 * 81, lambda: blur(wide[:520, :520])),
+        "Separable convolution, 17 x 17": ("_correlate_separable", 4 * 17, lambda: gaussian(wide[:528, :528])),
+        "Tiled FFT, 53 x 53": ("_convolve", 5 * 16 + 3, lambda: large(wide)),
+        "Particle scan": ("scan_rows", scan_operations(16, 5), lambda: tr.restore(capture[..., 0], MODEL)),
         "DCT shrinkage": ("_denoise", sum(map(denoise_operations, SIZES)), lambda: denoise(picture.copy(), ones, 0)),
         "Look-alikes": ("_average", 96 * 25, lambda: lookalike_mean(picture, picture, ones, 5, 0.5)),
         "Corrector's filter, 7 x 7 x 3": ("_filter", 2 * 147 * 3, lambda: corrector.apply(capture, channel_axis=-1)),

@@ -8,7 +8,9 @@ start-up included, from a TIFF to a Zarr pyramid. Peers run under `map_overlap` 
 
 import argparse
 import contextlib
+import functools
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -17,13 +19,19 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import tifffile
-import zarr
 from features import FILES, features
+from peers import PEERS, TILE
 from scans import command, measure, scan
 
 import tilerestore as tr
 
-TILE = 1024
+# We set these ourselves. Peers get them too, since they speed up any code that makes large arrays.
+os.environ |= {
+    "MALLOC_MMAP_THRESHOLD_": "16777216",
+    "MALLOC_TRIM_THRESHOLD_": "134217728",
+    "MALLOC_TOP_PAD_": "67108864",
+}
+SCRIPT = Path(__file__).resolve()
 
 
 def prepare(name, feature, side, striped):
@@ -48,42 +56,10 @@ def prepare(name, feature, side, striped):
     return source
 
 
-def tiled_peer(feature, image):
-    image = image.rechunk({image.ndim - 2: TILE, image.ndim - 1: TILE} | ({0: -1} if feature.colour else {}))
-    depth = (0,) * feature.colour + (feature.depth,) * 2
-    return image.map_overlap(feature.peer, depth, boundary="none", meta=np.empty((0,) * image.ndim, np.float32))
-
-
-def peer_files(feature, source):
-    """Do as a plain script would: write our layout, with tifffile, Dask and Zarr."""
-    image = da.from_zarr(tifffile.imread(source, aszarr=True), chunks=(3,) * feature.colour + (TILE, TILE))
-    if feature.depth is None:
-        result = feature.peer(image.compute())
-        if result is None:
-            return
-        image = da.from_array(result)
-    elif feature.depth:
-        image = tiled_peer(feature, image)
-    image = image.clip(0, 65535).astype(np.uint16) if image.dtype != np.uint16 else image
-    codecs = [zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), zarr.codecs.Crc32cCodec()]
-    for level in range(20):
-        shards = (3,) * feature.colour + (TILE, TILE)
-        layout = {"chunks": (1,) * feature.colour + (256, 256), "shards": shards, "compressors": codecs}
-        target = zarr.create_array(f"peer.zarr/{level}", shape=image.shape, dtype="u2", overwrite=True, **layout)
-        da.store(image.rechunk(shards), target, lock=False)
-        if max(image.shape) <= TILE:
-            return
-        stored = da.from_zarr(target, chunks=(3,) * feature.colour + (2 * TILE,) * 2)
-        rows = stored[..., :-1:2, :].astype(np.uint32) + stored[..., 1::2, :]
-        image = ((rows[..., :-1:2] + rows[..., 1::2]) // 4).astype(np.uint16)
-
-
 def timed_here(name, way, source):
     """Run in the child process, and leave the seconds in a file."""
-    feature = features()[name]
-    if way == "peer files":
-        return peer_files(feature, source)
-    image = tifffile.imread(source)
+    feature, image = features()[name], tifffile.imread(source)
+    peer = PEERS[feature.peer]
 
     def run(pixels):
         if way == "numpy":
@@ -91,28 +67,45 @@ def timed_here(name, way, source):
         if way == "lazy":
             result = feature.ours(da.from_array(pixels, TILE, name=False))
             return result.compute() if isinstance(result, da.Array) else result
-        whole = feature.depth is None or pixels.shape[-1] <= TILE
-        return feature.peer(pixels) if whole else tiled_peer(feature, da.from_array(pixels, name=False)).compute()
+        whole = peer.depth is None or pixels.shape[-1] <= TILE
+        return peer.run(pixels) if whole else peer.tiled(da.from_array(pixels, name=False)).compute()
 
     needs_whole = name in ("register", "fit", "correct") or image.shape[-1] <= TILE
     run(image if needs_whole and (way != "peer" or name == "register") else image[..., :1100, :1100])
     seconds = []
-    while sum(seconds) < 0.5:
+    while sum(seconds) < 2:
         start = time.perf_counter()
         run(image)
         seconds.append(time.perf_counter() - start)
     Path("seconds").write_text(str(min(seconds)))
-    return None
 
 
 def child(name, way, source):
-    seconds, peak = measure(Path(__file__).resolve(), "--child", name, way, source)
-    return (seconds if way == "peer files" else float(Path("seconds").read_text())), peak
+    peak = measure(SCRIPT, "--child", name, way, source)[1]
+    return float(Path("seconds").read_text()), peak
+
+
+def best_of(run):
+    """Repeat a short command, since the machine's noise only ever adds time."""
+    tries = [run()]
+    while sum(seconds for seconds, _ in tries) < 8 and len(tries) < 3:
+        tries.append(run())
+    return min(tries)
+
+
+@functools.cache
+def peer_times(peer, source, side):
+    """Time a peer once for all the features that share it: on an array, and from file to file."""
+    name, feature = next(item for item in features().items() if item[1].peer == peer)
+    script = SCRIPT.with_name("peers.py")
+    return feature.ours and child(name, "peer", source), feature.command and best_of(
+        lambda: measure(script, peer, source)
+    )
 
 
 def row(name, feature, side, striped):
     source, cells = prepare(name, feature, side, striped), ["", "", ""]
-    peer = child(name, "peer", source) if feature.ours else None
+    peer, peer_files = peer_times(feature.peer, source, side)
 
     def cell(ours, theirs):
         return f"{ours[0]:.2f} s, {ours[1]:.0f} MB: **{theirs[0] / ours[0]:.1f}x**"
@@ -121,8 +114,14 @@ def row(name, feature, side, striped):
         cells[column] = cell(child(name, way, source), peer)
     if feature.command:
         arguments = [{"IN": source, "OUT": f"{name}.zarr"}.get(str(word), word) for word in feature.command]
-        cells[2] = cell(command(*arguments), child(name, "peer files", source))
-    print(f"| {name} | {side} | {' | '.join(cells)} | {feature.peer_name} |", flush=True)
+
+        def afresh():
+            shutil.rmtree(f"{name}.zarr", ignore_errors=True)  # A finished output would be kept.
+            return command(*arguments)
+
+        cells[2] = cell(best_of(afresh), peer_files)
+        shutil.rmtree(f"{name}.zarr")
+    print(f"| {name} | {side} | {' | '.join(cells)} | {PEERS[feature.peer].title} |", flush=True)
 
 
 def main():

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilerestore.display import Described
 from tilerestore.errors import InputError, checked_number
-from tilerestore.estimation.sampling import has_no_data
+from tilerestore.io.metadata import has_no_data
 from tilerestore.io.raster import Layout
 from tilerestore.model.filters import Filter
 from tilerestore.tiling.containers import ImageLike, as_image
@@ -94,7 +94,7 @@ class _Neighbourhoods(TileOperation):
         return [_with_margin(window, self._shape)] * self._sources
 
     def compute(self, window: Window, inputs: Arrays, outputs: Arrays) -> None:
-        outputs[0][...] = inputs[0][window.within(self.needs(window)[0])]
+        raise NotImplementedError
 
 
 def _with_margin(window: Window, shape: Sequence[int]) -> Window:

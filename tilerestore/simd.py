@@ -144,6 +144,15 @@ def splat(number: Any) -> Vector:
     return number
 
 
+def repeater(count: int) -> Callable[[Any], tuple[Vector, ...]]:
+    """Return a function for kernels that gives `count` vectors of one number."""
+
+    def repeat(number: Any) -> tuple[Vector, ...]:
+        return (number,) * count
+
+    return unrolled(repeat)
+
+
 @unrolled
 def sqrt(a: Vector) -> Vector:
     return a.call("sqrt")

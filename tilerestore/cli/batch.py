@@ -1,5 +1,6 @@
 """The commands `convert` and `run`."""
 
+import sys
 from pathlib import Path
 
 from tilerestore.cli.options import USUAL, Running
@@ -40,8 +41,6 @@ def run(
     quiet
         Print only failures.
     """
-    import sys
-
     from tilerestore.jobs.batch import run_job
 
     with reporting(quiet) as progress:

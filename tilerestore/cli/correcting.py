@@ -2,10 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from tilerestore.choices import ColourMode
 from tilerestore.cli.options import USUAL, Running
 from tilerestore.cli.running import reporting, show, write
 from tilerestore.errors import InputError
@@ -129,7 +130,7 @@ def correct(
     /,
     *,
     corrector: str,
-    colour: Literal["correct", "keep"] = "correct",
+    colour: ColourMode = "correct",
     realign: bool = False,
     predistort: bool = False,
     preview: str | None = None,

@@ -2,8 +2,9 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from tilerestore.choices import Domain, Method
 from tilerestore.cli.options import UNSTATED, USUAL, Model, Running
 from tilerestore.cli.running import show, write
 from tilerestore.errors import InputError
@@ -16,9 +17,9 @@ def restore(
     *,
     given: Model = UNSTATED,
     model: str | None = None,
-    method: Literal["particle", "iterative", "wiener", "bootstrap"] = "particle",
+    method: Method = "particle",
     particles: int | None = None,
-    domain: Literal["input", "exposure", "display"] = "input",
+    domain: Domain = "input",
     white_balance: str = "auto",
     exposure: float = 0.0,
     std: str | None = None,

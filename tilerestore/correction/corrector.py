@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack, get_args
 
 import numpy as np
 
+from tilerestore.choices import ColourMode
 from tilerestore.correction.chain import Chain
 from tilerestore.correction.filter_field import FilterField
 from tilerestore.correction.mesh import Grid, Mesh
@@ -25,7 +26,6 @@ from tilerestore.tiling.operation import Job
 from tilerestore.tiling.options import RunOptions
 from tilerestore.tiling.run import run
 
-ColourMode = Literal["correct", "keep"]
 _WASTEFUL = 1.4  # With this many capture pixels to a reference pixel, half of them are thrown away.
 
 
@@ -144,7 +144,7 @@ class Corrector(Described):
     def job(
         self, image: Image, colour: ColourMode = "correct", realign: bool | Image = False, predistort: bool = False
     ) -> Job:
-        raster, keep = image.raster, checked_choice("colour", colour, ("correct", "keep")) == "keep"
+        raster, keep = image.raster, checked_choice("colour", colour, get_args(ColourMode)) == "keep"
         chain = self._chain_for(raster, check_type=not predistort)
         if realign is not False:
             chain = self._realigned(chain, raster, realign)

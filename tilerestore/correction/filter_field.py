@@ -18,6 +18,7 @@ from tilerestore.window import Shape, Window
 Vectors = Sequence[Vector]
 _OUTPUTS, _ROWS = 3, 8  # Computed together, so that each load of pixels or weights feeds several sums.
 _SHARED_FROM = 32  # In cells at least this tall, eight rows share one filter and differ only in its static colour part.
+_every = simd.repeater(_OUTPUTS * _ROWS)
 
 
 @unrolled
@@ -33,11 +34,6 @@ def _add_tap(totals: Vectors, rows: Vectors, left: Vectors, slope: Vectors, past
 @unrolled
 def _times(a: Vectors, b: Vectors) -> tuple[Vector, ...]:
     return tuple(x * y for x, y in zip(a, b))
-
-
-@unrolled
-def _every(number: Any) -> tuple[Vector, ...]:
-    return (number,) * (_OUTPUTS * _ROWS)
 
 
 @unrolled

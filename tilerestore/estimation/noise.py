@@ -19,9 +19,8 @@ from tilerestore.model.smoothing import widely
 _SIDE, _FEWEST = 16, 4
 _MOST_BINS, _BLOCKS_A_BIN, _CALM = 6, 60, 0.3
 _GRAINS = (0.45, 0.52, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.3, 1.5)
-_PICTURES = list(
-    itertools.product((1.5, 2.2, 2.9, 3.6), (0, 0.4, 0.6, 0.8, 1.0, 1.3, 1.7, 2.5))
-)  # The slope, and the blur's sigma.
+_SLOPES, _BLURS = (1.5, 2.2, 2.9, 3.6), (0, 0.4, 0.6, 0.8, 1.0, 1.3, 1.7, 2.5)
+_PICTURES = list(itertools.product(_SLOPES, _BLURS))
 _FINEST = Filter(np.outer([1, -2, 1], [1, -2, 1]))
 _FOLLOWS = 1.3  # The level must change by this factor with the signal before that is believed.
 

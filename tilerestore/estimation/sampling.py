@@ -6,6 +6,8 @@ import math
 
 import numpy as np
 
+from tilerestore.io.axes import Dims
+from tilerestore.io.metadata import has_no_data
 from tilerestore.io.raster import Raster
 from tilerestore.tiling.operation import as_planes
 from tilerestore.window import Window
@@ -44,7 +46,7 @@ def read_sample(raster: Raster, windows: list[Window], exclude: Raster | None = 
     pixels = np.stack([as_planes(part) for part in raster.read_many(windows)], axis=1)
     missing = ~np.isfinite(pixels) | has_no_data(pixels, raster.metadata)
     if exclude is not None:
-        parts = exclude.read_many([mask_window(exclude, raster, window) for window in windows])
+        parts = exclude.read_many([mask_window(window, raster.dims, exclude.dims) for window in windows])
         missing |= np.stack([as_planes(part) for part in parts], axis=1) != 0
     return np.where(missing | (np.abs(pixels) >= 1e30 if pixels.itemsize > 2 else False), np.nan, pixels.astype(float))
 
@@ -54,20 +56,9 @@ def usual_sample(raster: Raster, exclude: Raster | None = None) -> np.ndarray:
     return read_sample(raster, sample_windows(raster, 128, 25), exclude)
 
 
-def has_no_data(pixels: np.ndarray, metadata: dict) -> np.ndarray:
-    """Mark the pixels that hold the no-data value, or that are wholly transparent. Channels come first."""
-    missing = np.zeros(pixels.shape, bool)
-    if (nodata := metadata.get("nodata")) is not None:
-        with np.errstate(over="ignore"):
-            missing |= np.isnan(pixels) if math.isnan(nodata) else pixels == nodata
-    if metadata.get("alpha") and len(pixels) > 1:
-        missing[:-1] |= pixels[-1] == 0
-    return missing
-
-
-def mask_window(mask: Raster, image: Raster, window: Window) -> Window:
+def mask_window(window: Window, dims: Dims, mask_dims: Dims) -> Window:
     """Return the part of a mask that goes with a window of the image. A mask may lack the image's first axes."""
-    return window.transposed([image.dims.index(dim) for dim in mask.dims])
+    return window.transposed(map(dims.index, mask_dims))
 
 
 def colour_channels(raster: Raster, sample: np.ndarray) -> int:

@@ -44,9 +44,8 @@ def _fit(exposure: np.ndarray, calm: np.ndarray, noise: float, sigma: float) -> 
         values, gaussian, np.tile([0, 0, math.log(sigma), math.log(sigma), 0], (len(values), 1))
     )
     good = (heights > 8 * noise) & (left < 1.5 * noise + 0.06 * heights) & (np.abs(parameters[:, :2]).max(1) < 1.5)
-    good &= (parameters[:, 2:4].min(1) > math.log(0.4)) & (
-        parameters[:, 2:4].max(1) < math.log(radius)
-    )  # Not hot pixels.
+    good &= parameters[:, 2:4].min(1) > math.log(0.4)  # Narrower spots are hot pixels.
+    good &= parameters[:, 2:4].max(1) < math.log(radius)
     return points[good], _covariances(parameters[good])
 
 

@@ -5,6 +5,7 @@ docs/formats.md lists the keys.
 
 import base64
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -32,6 +33,17 @@ _FITS_CARD = 80
 
 def without(metadata: Metadata, *keys: str) -> Metadata:
     return {key: value for key, value in metadata.items() if key not in keys}
+
+
+def has_no_data(pixels: np.ndarray, metadata: Metadata) -> np.ndarray:
+    """Mark the pixels that hold the no-data value, or that are wholly transparent. Channels come first."""
+    missing = np.zeros(pixels.shape, bool)
+    if (nodata := metadata.get("nodata")) is not None:
+        with np.errstate(over="ignore"):
+            missing |= np.isnan(pixels) if math.isnan(nodata) else pixels == nodata
+    if metadata.get("alpha") and len(pixels) > 1:
+        missing[:-1] |= pixels[-1] == 0
+    return missing
 
 
 def from_resolution(x: float, y: float, unit: str) -> Metadata:

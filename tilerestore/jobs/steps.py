@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
+from tilerestore.choices import ColourMode, Domain, Method
 from tilerestore.errors import InputError
 from tilerestore.io.formats import open_raster
 from tilerestore.io.paths import as_path
@@ -54,7 +55,7 @@ class Correct(Step):
 
     do: Literal["correct"] = "correct"
     corrector: str
-    colour: Literal["correct", "keep"] = "correct"
+    colour: ColourMode = "correct"
     realign: bool = False
     predistort: bool = False
 
@@ -81,9 +82,9 @@ class Restore(Step, ModelKeys):
 
     do: Literal["restore"] = "restore"
     model: str | None = None
-    method: Literal["particle", "iterative", "wiener", "bootstrap"] = "particle"
+    method: Method = "particle"
     particles: int | None = None
-    domain: Literal["input", "exposure", "display"] = "input"
+    domain: Domain = "input"
     white_balance: str | list[float] = "auto"
     exposure: float = 0.0
     exclude: str | None = None

@@ -16,11 +16,7 @@ from tilerestore.window import Shape
 
 _ROWS = 8 if simd.ROOMY else 4  # Accumulators: enough to hide the latency of a fused multiply-add.
 _FFT_COST = 85  # Besides one for each pixel of the kernel's side, the FFT costs as much as this many taps and runs.
-
-
-@unrolled
-def _zeros(number: Any) -> tuple[Vector, ...]:
-    return (number,) * _ROWS
+_rows_of = simd.repeater(_ROWS)
 
 
 @unrolled
@@ -50,7 +46,7 @@ def _correlate(source: Rows, runs: Ints2, weights: Floats1, out: Rows) -> None:
     for top in range(0, height, _ROWS):
         y = min(top, height - _ROWS)  # A ragged edge is covered by overlapping the last block.
         for left in range(0, width, LANES):
-            x, tap, totals = min(left, width - LANES), 0, _zeros(0.0)
+            x, tap, totals = min(left, width - LANES), 0, _rows_of(0.0)
             for run in range(len(runs)):
                 totals = _add_run(totals, source, y + runs[run, 0], x + runs[run, 1], weights, tap, runs[run, 2])
                 tap += runs[run, 2]
@@ -61,7 +57,7 @@ def _correlate(source: Rows, runs: Ints2, weights: Floats1, out: Rows) -> None:
 def _turned_square(source: np.ndarray, y: int, x: int, weights: np.ndarray, square: np.ndarray) -> Any:
     """Filter 16 x 16 pixels down their columns, and transpose them."""
     for row in range(0, LANES, _ROWS):
-        store_many(square, (row,), LANES, _add_run(_zeros(0.0), source, y + row, x, weights, 0, len(weights)))
+        store_many(square, (row,), LANES, _add_run(_rows_of(0.0), source, y + row, x, weights, 0, len(weights)))
     return transpose(load_many(square, (0,), LANES, LANES))
 
 

@@ -73,10 +73,8 @@ def plot_before_after(
         axes = pyplot.subplots(2, count + 1, figsize=(3.6 * (count + 1), 7.4), layout="constrained", squeeze=False)[1]
     if np.shape(axes) != (2, count + 1):
         raise InputError(f"axes must be 2 rows of {count + 1}, not of shape {np.shape(axes)}.")
-    centres, limits = (
-        at or _busiest(*overviews[1], count),
-        [usual_range(each[0], r) for each, r in zip(overviews, rasters)],
-    )
+    centres = at or _busiest(*overviews[1], count)
+    limits = [usual_range(pixels, raster) for (pixels, _), raster in zip(overviews, rasters)]
     if max(abs(a - b) for a, b in zip(*limits)) < 0.5 * (limits[0][1] - limits[0][0]):
         limits[1] = limits[0]  # The units are the same, so a fair comparison needs the same scale.
     for row, raster, (pixels, window), shown, title in zip(axes, rasters, overviews, limits, ("before", "after")):

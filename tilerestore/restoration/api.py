@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Literal, Unpack, get_args
+from typing import Any, Unpack, get_args
 
 import numpy as np
 
+from tilerestore.choices import Domain, Method, WhiteBalance
 from tilerestore.errors import InputError, checked_choice, checked_count
 from tilerestore.estimation.sampling import colour_channels, usual_sample
 from tilerestore.io.metadata import COLOUR, RECORD, VALUES, without
@@ -16,15 +17,13 @@ from tilerestore.model.degradation import Models, per_channel
 from tilerestore.model.prior import ARPrior
 from tilerestore.model.sensors import LinearSensor
 from tilerestore.restoration.channels import Group, complete
-from tilerestore.restoration.display import WhiteBalance, display_tones
 from tilerestore.restoration.operation import Restore
+from tilerestore.restoration.positive import display_curves
 from tilerestore.tiling.containers import Image, ImageLike, as_image, as_mask
 from tilerestore.tiling.operation import Job
 from tilerestore.tiling.options import RunOptions
 from tilerestore.tiling.run import run
 
-Method = Literal["particle", "iterative", "wiener", "bootstrap"]
-Domain = Literal["input", "exposure", "display"]
 _PARTICLES = {"particle": (16, 256), "bootstrap": (200, 10_000)}  # The default, and the limit.
 
 
@@ -130,7 +129,7 @@ def restore_job(
         for each in models
     ]
     if domain == "display":
-        curves = display_tones(
+        curves = display_curves(
             raster, [each.sensor for each in models], white_balance, exposure, white or raster.layout.full_scale or 1.0
         )
     elif exposure or not (isinstance(white_balance, str) and white_balance == "auto"):

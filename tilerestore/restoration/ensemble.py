@@ -17,6 +17,7 @@ from tilerestore.simd import (
     add_scaled,
     load,
     load_many,
+    repeater,
     scratch,
     splat,
     sqrt,
@@ -29,6 +30,7 @@ GROUP = 8  # Particles are handled eight at a time, in registers.
 BAND = 16  # Rows that share one sample of a changing PSF.
 # The planes of a scan's input. The first four are the local model's coefficients.
 INNOVATION, RESIDUAL, VARIANCE = 4, 5, 6
+_group_of = repeater(GROUP)
 
 
 @unrolled
@@ -56,15 +58,14 @@ def _predict(above: np.ndarray, row: np.ndarray, model: np.ndarray, basis: np.nd
 @helper
 def _foresee(ring: np.ndarray, slots: np.ndarray, x: int, taps: np.ndarray, foreseen: np.ndarray) -> Vector:
     """Blur each particle's offsets into `foreseen`, and return the blurred mean."""
-    zero = mean = splat(0.0)
+    mean = splat(0.0)
     count, left = len(foreseen), x - taps.shape[1] // 2
     for n in range(0, count, GROUP):
-        sums = (zero, zero, zero, zero, zero, zero, zero, zero)
-        mean = zero
+        sums, mean = _group_of(0.0), splat(0.0)
         for i in range(taps.shape[0]):
             for j in range(taps.shape[1]):
                 tap = load(taps, (i, j))
-                sums = add_scaled(sums, load_many(ring, (slots[i], left + j, n), LANES, GROUP), tap)  # type: ignore[assignment]
+                sums = add_scaled(sums, load_many(ring, (slots[i], left + j, n), LANES, GROUP), tap)
                 mean += tap * load(ring, (slots[i], left + j, count))
         store_many(foreseen, (n,), LANES, sums)
     return mean

@@ -7,12 +7,13 @@ import numpy as np
 from tilerestore import simd
 from tilerestore.jit import Floats1, Floats2, Rows, RowStack, kernel
 from tilerestore.model.filters import gaussian_taps
-from tilerestore.simd import LANES, Vector, add_scaled, load, load_many, maximum, splat, store_many, unrolled
+from tilerestore.simd import LANES, Vector, add_scaled, load, load_many, maximum, store_many, unrolled
 
 SUPPORT = ((0, 1), (1, 1), (1, 0), (1, -1))  # Rows up, and columns to the left.
 _TAPS = len(SUPPORT)
 _PAIRS = [(i, j) for i in range(_TAPS + 1) for j in range(i + 1)]
 _MOMENTS = len(_PAIRS)
+_moments_of = simd.repeater(_MOMENTS)
 
 
 @unrolled
@@ -44,9 +45,7 @@ def _solve(moments: Sequence[Vector], ridge: Vector, usual: Sequence[Vector]) ->
 def _fit(
     detail: Rows, window: Floats1, ridge: Rows, share: float, usual: Floats1, band: Floats2, out: RowStack
 ) -> None:
-    zero = splat(0.0)
-    zeros = _products((zero, zero, zero, zero, zero))
-    pitch = band.shape[1]
+    zeros, pitch = _moments_of(0.0), band.shape[1]
     for y in range(out.shape[1]):
         for x in range(0, out.shape[2] + len(window) - 1, LANES):
             sums = zeros

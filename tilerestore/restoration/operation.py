@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilerestore import simd
-from tilerestore.estimation.sampling import has_no_data
+from tilerestore.estimation.sampling import mask_window
 from tilerestore.io.axes import Dims
+from tilerestore.io.metadata import has_no_data
 from tilerestore.io.raster import Layout
 from tilerestore.restoration import bootstrap, guide, particle, uncertainty, wiener
 from tilerestore.restoration.channels import Group
@@ -65,7 +66,7 @@ class Restore(Operation):
     def needs(self, window: Window) -> list[Window]:
         image, blocks = self.layout.shape[-2:], self._blocks(window)
         needed = window[:-2] + Window.around([self._frame(block, image) for block in blocks]).clip(image)
-        masks = [] if self.mask_dims is None else [needed.transposed(map(self.layout.dims.index, self.mask_dims))]
+        masks = [] if self.mask_dims is None else [mask_window(needed, self.layout.dims, self.mask_dims)]
         return [needed, *masks]
 
     def step(self, window: Window, inputs: Arrays, outputs: Arrays, state: State) -> State:

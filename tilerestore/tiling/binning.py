@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
-from dask.system import CPU_COUNT
 
 from tilerestore.arrays import total
 from tilerestore.io.raster import ArrayRaster, Raster
+from tilerestore.tiling.schedulers import on_threads
 from tilerestore.window import Window
 
-T = TypeVar("T")
 _PIECE = 2048
 
 
@@ -56,9 +52,3 @@ def overview(raster: Raster, factor: int) -> ArrayRaster:
 
     on_threads(fill, (window.clip(small.shape) for _, window in Window.whole(small.shape).cells(piece)))
     return ArrayRaster(pixels, raster.dims)
-
-
-def on_threads(function: Callable[..., T], items: Iterable) -> list[T]:
-    """Call `function` on each item, on this machine's threads, whatever Dask's scheduler is."""
-    with ThreadPoolExecutor(CPU_COUNT) as pool:
-        return list(pool.map(function, items))

@@ -16,8 +16,8 @@ from dask.utils import format_bytes
 
 from tilerestore.errors import ClusterError, InputError, checked_count, checked_number, require
 from tilerestore.io.paths import make_folder
+from tilerestore.tiling.memory import PROCESS_BYTES, memory_budget
 from tilerestore.tiling.options import RunOptions
-from tilerestore.tiling.plan import PROCESS_BYTES, memory_budget
 from tilerestore.tiling.schedulers import NO_WORKERS
 
 _LOOPBACK = "127.0.0.1:0"

@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from dask.system import CPU_COUNT
-from dask.utils import format_bytes, format_time, parse_bytes
+from dask.utils import format_bytes, format_time
 
 from tilerestore.display import Described
 from tilerestore.errors import InputError, checked_count
+from tilerestore.tiling.memory import PROCESS_BYTES, cluster_room, machine_memory, memory_budget
 from tilerestore.tiling.operation import Job
 from tilerestore.tiling.options import RunOptions
-from tilerestore.tiling.schedulers import active_client, cluster_room, machine_memory
+from tilerestore.tiling.schedulers import active_client
 from tilerestore.window import Shape, Window
 
-PROCESS_BYTES = 350 * 2**20  # The interpreter, the libraries and the compiler.
 _TASK_BYTES = 4096  # One task in a graph.
 _COPIES = 3  # A tile is also held while it is decoded, cast and encoded.
 
@@ -94,13 +94,6 @@ def timed(job: Job, plan: Plan) -> Plan:
         job.operation.step(window, inputs, [np.empty(window.shape, out.dtype) for out in job.outputs], None)
     seconds = (time.perf_counter() - start) * math.prod(shape) / math.prod(window.shape)
     return replace(plan, seconds=seconds / plan.workers)
-
-
-def memory_budget(memory: int | str | None) -> int | None:
-    try:
-        return None if memory is None else checked_count("memory", parse_bytes(memory), 1)
-    except (ValueError, TypeError):
-        raise InputError(f"memory must be a size such as 4GB, not {memory!r}.") from None
 
 
 def _tile_shape(job: Job, side: int) -> Shape:

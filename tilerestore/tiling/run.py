@@ -13,11 +13,12 @@ from tilerestore.tiling.containers import Image, ImageLike, as_image, labelled
 from tilerestore.tiling.copying import OneOutput, copy_job
 from tilerestore.tiling.graph import GraphRaster
 from tilerestore.tiling.in_memory import fill
+from tilerestore.tiling.memory import machine_memory
 from tilerestore.tiling.operation import Job
 from tilerestore.tiling.options import RunOptions, check_options
 from tilerestore.tiling.plan import make_plan, timed
 from tilerestore.tiling.progress import shown
-from tilerestore.tiling.schedulers import active_client, machine_memory
+from tilerestore.tiling.schedulers import active_client
 
 
 def run(job: Job, image: Image, outputs: Sequence[PathLike], options: RunOptions) -> Any:

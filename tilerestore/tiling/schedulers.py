@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 import dask.threaded
-import psutil
 from dask.base import get_scheduler
 from dask.callbacks import Callback
+from dask.system import CPU_COUNT
 from dask.utils import parse_timedelta
 
 from tilerestore.errors import ClusterError, RunError
 
+T = TypeVar("T")
 NO_WORKERS = "tilerestore.no-workers-timeout"
 _POLL_SECONDS = 0.5
 
@@ -33,33 +33,6 @@ def active_client() -> Any:
         return None
     owner = getattr(get_scheduler(), "__self__", None)
     return owner if isinstance(owner, sys.modules["distributed"].Client) else None
-
-
-@functools.cache
-def machine_memory() -> int:
-    """Return the memory that this process may use, which a batch system's control group may limit."""
-    limits = [psutil.virtual_memory().total]
-    try:
-        with open("/proc/self/cgroup") as file:
-            groups = [line.strip().split(":", 2) for line in file]
-    except OSError:
-        return limits[0]
-    for _, kinds, group in groups:
-        root, name = ("/memory", "memory.limit_in_bytes") if "memory" in kinds else ("", "memory.max")
-        for depth in range(group.count("/") + 1):
-            try:
-                with open(f"/sys/fs/cgroup{root}{group.rsplit('/', depth)[0]}/{name}") as file:
-                    limits.append(int(file.read()))
-            except (OSError, ValueError):
-                continue
-    return min(limits)
-
-
-def cluster_room(client: Any) -> tuple[int, float]:
-    """Return a cluster's threads, and the memory that each may count on."""
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    shares = [0.8 * worker["memory_limit"] / worker["nthreads"] for worker in workers if worker["memory_limit"]]
-    return max(sum(worker["nthreads"] for worker in workers), 1), min(shares, default=float("inf"))
 
 
 def run_graph(graph: Mapping, keys: Sequence, workers: int, finished: Callable[[Any], None]) -> list:
@@ -118,3 +91,9 @@ def _run_on_cluster(client: Any, graph: Mapping, keys: Sequence, finished: Calla
     finally:
         if client.status == "running":
             client.cancel(futures)
+
+
+def on_threads(function: Callable[..., T], items: Iterable) -> list[T]:
+    """Call `function` on each item, on this machine's threads, whatever Dask's scheduler is."""
+    with ThreadPoolExecutor(CPU_COUNT) as pool:
+        return list(pool.map(function, items))

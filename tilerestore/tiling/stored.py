@@ -18,11 +18,12 @@ from tilerestore.io.paths import PathLike, as_path
 from tilerestore.io.raster import Layout, Raster
 from tilerestore.io.zarr_writer import ZarrSink
 from tilerestore.tiling.casting import checked_dtype
-from tilerestore.tiling.copying import copy_job, halving_job, needs_retiling
+from tilerestore.tiling.copying import copy_job, needs_retiling
 from tilerestore.tiling.operation import Job
 from tilerestore.tiling.options import RunOptions
 from tilerestore.tiling.plan import Plan, make_plan, timed
 from tilerestore.tiling.progress import Progress, shown
+from tilerestore.tiling.pyramid import halving_job
 from tilerestore.tiling.shards import Outcome, write_shards
 from tilerestore.tiling.staging import FORMAT, Staging, check_destinations, check_replaceable, stored_record
 from tilerestore.version import __version__

@@ -17,7 +17,8 @@ from tilerestore.correction.registration.thin_plate import Measured, best_stiffn
 from tilerestore.correction.warp import footprint, outside, resample
 from tilerestore.errors import InputError
 from tilerestore.io.raster import Raster
-from tilerestore.tiling.binning import Binned, binned, on_threads, overview
+from tilerestore.tiling.binning import Binned, binned, overview
+from tilerestore.tiling.schedulers import on_threads
 from tilerestore.window import Shape, Window
 
 _COARSEST_SIDE, _HELD_SIDE = 200, 1200

@@ -35,7 +35,9 @@ def _bending(shape: Shape) -> sparse.coo_array:
     def differences(size: int, order: int) -> sparse.sparray:
         return sparse.csr_array(np.diff(np.eye(size), order, axis=0))
 
-    parts = [(sparse.kron(differences(shape[0], a), differences(shape[1], 2 - a), "csr"), 1 + (a == 1)) for a in range(3)]
+    parts = [
+        (sparse.kron(differences(shape[0], a), differences(shape[1], 2 - a), "csr"), 1 + (a == 1)) for a in range(3)
+    ]
     energy = sum(weight * part.T @ part for part, weight in parts)
     return sparse.tril(sparse.kron(energy, sparse.eye_array(2), "csr"))
 

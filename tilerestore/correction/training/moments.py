@@ -5,18 +5,31 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tilerestore.arrays import total
 from tilerestore.correction.training.pairs import held_out
 from tilerestore.jit import Floats1, Floats2, Ints1, Ints2, helper, kernel
-from tilerestore.simd import LANES, Vector, load, load_many, maximum, minimum, scratch, store, transpose, unrolled
+from tilerestore.simd import (
+    LANES,
+    Vector,
+    load,
+    load_many,
+    maximum,
+    minimum,
+    repeater,
+    scratch,
+    store,
+    transpose,
+    unrolled,
+)
 from tilerestore.window import Shape, Window
 
 _CHUNK = 32  # Vectors of pixels whose features are laid out at once.
 _SIDE = 4  # Products are summed in blocks of 4 x 4, which fill the registers.
+_sixteen = repeater(_SIDE * _SIDE)
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
 @unrolled
@@ -29,11 +42,6 @@ def _sum(vectors: Sequence[Vector]) -> Vector:
     while len(vectors) > 1:
         vectors = [a + b for a, b in zip(vectors[::2], vectors[1::2])]
     return vectors[0]
-
-
-@unrolled
-def _sixteen(number: Any) -> tuple[Vector, ...]:
-    return (number,) * LANES
 
 
 @helper
@@ -159,9 +167,6 @@ class Design:
         return np.array(
             [*features, (zero + plane, zero), *(((self.channels + c) * plane, zero) for c in range(self.channels))]
         )
-
-
-_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
 def _whole_neighbourhoods(known: np.ndarray, radius: Shape) -> np.ndarray:

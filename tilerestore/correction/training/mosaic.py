@@ -9,7 +9,7 @@ import numpy as np
 
 from tilerestore.correction.chain import Chain
 from tilerestore.correction.training.pairs import Pairs
-from tilerestore.tiling.binning import on_threads
+from tilerestore.tiling.schedulers import on_threads
 from tilerestore.window import Window
 
 _PATCH = 48

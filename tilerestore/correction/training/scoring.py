@@ -12,7 +12,7 @@ from tilerestore.correction.report import Report
 from tilerestore.correction.training.pairs import Pairs, held_out
 from tilerestore.correction.warp import outside
 from tilerestore.errors import InputError
-from tilerestore.tiling.binning import on_threads
+from tilerestore.tiling.schedulers import on_threads
 from tilerestore.window import Window
 
 _MAP_SIDE, _CROP = 64, 160
@@ -57,14 +57,8 @@ def score(pairs: Pairs, chain: Chain, residual_map: np.ndarray | None) -> Report
     spread, after = math.sqrt(moments[:, 2, 2].mean()), math.sqrt(squares.sum() / count.sum())
     before = math.sqrt(max(np.mean(moments[:, 2, 2] - gains * moments[:, 1, 2]), 0))
     _check_gain(before, after, spread)
-    crop = Window(
-        *zip(
-            *(
-                (max(size - side, 0) // 2, min((size + side) // 2, size))
-                for size, side in zip(chain.shape, (1, _CROP, _CROP)[-len(chain.shape) :])
-            )
-        )
-    )
+    sides = tuple(map(min, chain.shape, (1, _CROP, _CROP)[-len(chain.shape) :]))
+    crop = Window.whole(sides).shift([(size - side) // 2 for size, side in zip(chain.shape, sides)])
     unscreened = replace(pairs, screen=replace(clean.screen, clipped_at=(-np.inf, np.inf)))
     corrected, captured = (
         unscreened.read(each, crop).reshape(len(pairs), 2, pairs.channels, *crop.shape[-2:]) for each in (chain, bare)

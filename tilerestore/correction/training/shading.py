@@ -18,7 +18,8 @@ from tilerestore.correction.stages import Flat, Tone, monomials
 from tilerestore.correction.training.mosaic import Mosaic
 from tilerestore.correction.training.pairs import Pairs
 from tilerestore.model.smoothing import smooth
-from tilerestore.tiling.binning import binned, on_threads
+from tilerestore.tiling.binning import binned
+from tilerestore.tiling.schedulers import on_threads
 from tilerestore.window import Window
 
 _BIN, _DEGREE = 8, 4

@@ -21,7 +21,7 @@ from tilerestore.correction.chain import Chain
 from tilerestore.correction.training.moments import Design, solve, squared_error
 from tilerestore.correction.training.pairs import Pairs
 from tilerestore.errors import InputError
-from tilerestore.tiling.binning import on_threads
+from tilerestore.tiling.schedulers import on_threads
 from tilerestore.window import Shape, Window
 
 _OPTIONS = ((0.03, True), (0.3, True), (3.0, True), (0.03, False))  # Shrinkage, and whether flat colours are pinned.

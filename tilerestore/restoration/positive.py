@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
+from tilerestore.choices import WhiteBalance
 from tilerestore.errors import InputError, checked_number
 from tilerestore.estimation.film_base import colour_sample
 from tilerestore.io.raster import Raster
 from tilerestore.model.film import ScannedFilm
 from tilerestore.model.sensors import Sensor, SRGBSensor
 
-WhiteBalance = Literal["auto", "none"] | Sequence[float]
 _GREY, _HIGHLIGHT = 0.2, 1.1  # Where the mean and the brightest tones are put, before the roll-off.
 _KNEE = 0.5
 
 
 @dataclass(frozen=True)
-class Tone:
+class DisplayCurve:
     """One channel's way to sRGB values from 0 to `white`."""
 
     black: float
@@ -33,9 +32,9 @@ class Tone:
         return SRGBSensor(1).record(np.minimum(light, _KNEE) + over / (1 + over / (1 - _KNEE))) * self.white
 
 
-def display_tones(
+def display_curves(
     raster: Raster, sensors: Sequence[Sensor], white_balance: WhiteBalance, stops: float, white: float
-) -> list[Tone]:
+) -> list[DisplayCurve]:
     """Put black at the film base, make the usual light grey, and expose it as a camera's meter would."""
     black = np.array([sensor.unexposed if isinstance(sensor, ScannedFilm) else 0.0 for sensor in sensors])
     exposure = np.array([sensor.expose(values) for sensor, values in zip(sensors, colour_sample(raster))])
@@ -56,4 +55,4 @@ def display_tones(
     brightness = gains @ light / len(gains)
     metered = np.sqrt(_GREY / np.exp(np.log(brightness).mean()) * _HIGHLIGHT / np.quantile(brightness, 0.99))
     scale = metered * 2 ** checked_number("exposure", stops, least=-30)
-    return [Tone(float(a), float(gain * scale), white) for a, gain in zip(black, gains)]
+    return [DisplayCurve(float(a), float(gain * scale), white) for a, gain in zip(black, gains)]
