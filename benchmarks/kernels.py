@@ -35,7 +35,7 @@ def _peak(values: Floats1, scale: float) -> None:
 def seconds_in(name, run):
     """Return the least time that `run` spends in the kernel of this name."""
     times = []
-    for _ in range(4):
+    for _ in range(15):
         with cProfile.Profile() as profile:
             run()
         times.append(sum(row[2] for key, row in pstats.Stats(profile).stats.items() if key[2] == name))
@@ -62,6 +62,7 @@ def main():
     picture, ones = simd.filled(random.random((SIDE, SIDE))), simd.filled(1.0, SIDE, SIDE)
     blur, wide = Filter(random.random((9, 9))), simd.filled(random.random((SIDE + 52, SIDE + 52)))
     gaussian, large = Filter(gaussian_taps(2)), Filter(random.random((53, 53)))
+    out = simd.empty(SIDE, SIDE)
     chart = np.asarray(tr.make_chart((SIDE, SIDE)), np.float32)
     capture = chart + random.normal(size=chart.shape).astype(np.float32)
 
@@ -71,9 +72,9 @@ def main():
 
     corrector = fit()
     cases = {
-        "Convolution, 9 x 9": ("_correlate", 2 * 81, lambda: blur(wide[:520, :520])),
-        "Separable convolution, 17 x 17": ("_correlate_separable", 4 * 17, lambda: gaussian(wide[:528, :528])),
-        "Tiled FFT, 53 x 53": ("_convolve", 5 * 16 + 3, lambda: large(wide)),
+        "Convolution, 9 x 9": ("_correlate", 2 * 81, lambda: blur(wide[:520, :520], out)),
+        "Separable convolution, 17 x 17": ("_correlate_separable", 4 * 17, lambda: gaussian(wide[:528, :528], out)),
+        "Tiled FFT, 53 x 53": ("_convolve", 5 * 16 + 3, lambda: large(wide, out)),
         "Particle scan": ("scan_rows", scan_operations(16, 5), lambda: tr.restore(capture[..., 0], MODEL)),
         "DCT shrinkage": ("_denoise", sum(map(denoise_operations, SIZES)), lambda: denoise(picture.copy(), ones, 0)),
         "Look-alikes": ("_average", 96 * 25, lambda: lookalike_mean(picture, picture, ones, 5, 0.5)),

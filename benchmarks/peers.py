@@ -51,12 +51,18 @@ def blur_and_noise(block):
     return cv2.GaussianBlur(block.astype(np.float32), (9, 9), 1) + NOISE * noise
 
 
-def pylops_grid(image):
+@functools.cache
+def pylops_blur(shape):
+    """Build the operator once for each shape, since PyLops compiles it anew each time."""
     from pylops.signalprocessing import NonStationaryConvolve2D
 
-    places = [np.arange(5) * (size // 5) + size // 10 for size in image.shape]
-    blur = NonStationaryConvolve2D(image.shape, np.load("grid.npy"), *places, engine="numba", dtype="float32")
-    return blur @ image.astype(np.float32) + NOISE * np.random.default_rng(0).standard_normal(image.shape, np.float32)
+    places = [np.arange(5) * (size // 5) + size // 10 for size in shape]
+    return NonStationaryConvolve2D(shape, np.load("grid.npy"), *places, engine="numba", dtype="float32")
+
+
+def pylops_grid(image):
+    noise = np.random.default_rng(0).standard_normal(image.shape, np.float32)
+    return pylops_blur(image.shape) @ image.astype(np.float32) + NOISE * noise
 
 
 def opencv_chain(block):

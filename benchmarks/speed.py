@@ -25,6 +25,7 @@ from scans import command, measure, scan
 
 import tilerestore as tr
 
+os.environ["NUMBA_NUM_THREADS"] = str(os.cpu_count())  # PyLops runs on one thread unless this is set.
 # We set these ourselves. Peers get them too, since they speed up any code that makes large arrays.
 os.environ |= {
     "MALLOC_MMAP_THRESHOLD_": "16777216",
@@ -71,7 +72,11 @@ def timed_here(name, way, source):
         return peer.run(pixels) if whole else peer.tiled(da.from_array(pixels, name=False)).compute()
 
     needs_whole = name in ("register", "fit", "correct") or image.shape[-1] <= TILE
-    run(image if needs_whole and (way != "peer" or name == "register") else image[..., :1100, :1100])
+    run(
+        image
+        if (needs_whole and (way != "peer" or name == "register")) or name == "degrade grid"
+        else image[..., :1100, :1100]
+    )
     seconds = []
     while sum(seconds) < 2:
         start = time.perf_counter()

@@ -174,3 +174,10 @@ def test_models_for_each_channel_on_the_command_line(cli, tmp_path):
     assert status == 0
     for fact in ("sigma=1); GaussianPSF(sigma=1.27", "CurveSensor(41 points", "HeavyTailedNoise"):
         assert fact in summary
+
+
+@pytest.mark.parametrize("sigmas", [[1.8, 2.6], [1.0, 2.0], [0.8, 2.3]])
+def test_a_changing_blur_with_almost_no_noise_stays_stable(sigmas):
+    truth, model = data.astronaut()[:384, :, 1].astype(float), tr.Degradation(tr.GaussianPSF([sigmas]), noise=0.02)
+    scan = tr.degrade(truth, model)
+    assert rms(tr.restore(scan, model, method="iterative"), truth) < 0.5 * rms(scan, truth)

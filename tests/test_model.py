@@ -68,7 +68,7 @@ def test_adjoint_and_gram(name):
     scene, (padded, values) = RANDOM.random(blur.scene.shape, np.float32), blur.padded()
     values[...] = RANDOM.normal(size=values.shape)
     assert np.vdot(blur.forward(scene), values) == pytest.approx(np.vdot(scene, blur.adjoint(padded)), abs=2e-3)
-    assert_allclose(blur.gram(padded), blur.forward(blur.adjoint(padded)), atol=1e-5)
+    assert_allclose(blur.gram(padded), blur.forward(blur.adjoint(padded)), atol=2e-4)  # It drops its tails.
     for _ in range(30):
         values[...] = blur.gram(padded) / np.linalg.norm(values)
     assert np.linalg.norm(values) <= blur.gram_bound * 1.0001

@@ -8,12 +8,25 @@ from typing import NamedTuple
 import numpy as np
 
 from tilerestore import simd
+from tilerestore.jit import Rows, kernel
 from tilerestore.model.filters import Filter
 from tilerestore.model.psf import PSF
+from tilerestore.simd import LANES, load, store
 from tilerestore.window import Shape, Window
 
 _ALIKE = 0.08  # Kernels whose taps differ by this much in all are like Gaussians 5% apart in width.
-_LEAST_PATCH = 96
+_UNLIKE = 0.2  # Beyond this, patches would cost the picture over 0.1 dB.
+_LEAST_PATCH = 64
+
+
+@kernel
+def _add_product(a: Rows, b: Rows, out: Rows) -> None:
+    whole = out.shape[1] // LANES * LANES
+    for y in range(len(out)):
+        for x in range(0, whole, LANES):
+            store(out, (y, x), load(out, (y, x)) + load(a, (y, x)) * load(b, (y, x)))
+        for x in range(whole, out.shape[1]):
+            out[y, x] += a[y, x] * b[y, x]
 
 
 class Term(NamedTuple):
@@ -41,8 +54,8 @@ class Blur:
         out[...] = 0
         for term in self.terms:
             blurred = term.filter(scene[self._reach(term).within(self.scene)])
-            blurred *= term.share
-            out[term.box.within(self.window)] += blurred
+            assert term.share is not None
+            _add_product(blurred, term.share, out[term.box.within(self.window)])
         return out
 
     def padded(self) -> tuple[np.ndarray, np.ndarray]:
@@ -115,23 +128,25 @@ class Blur:
     @functools.cached_property
     def _patches(self) -> list[tuple[tuple[slice, ...], tuple[slice, ...], Filter]]:
         """A few boxes over each of which one kernel stands for a varying PSF, or none if it varies too fast."""
-        if len(self.terms) == 1 or self.psf.straggles:
+        if len(self.terms) == 1:
             return []
-        for count in range(1, min(self.window.shape) // _LEAST_PATCH + 1):
+        for count in range(1, max(min(self.window.shape) // _LEAST_PATCH, 1) + 1):
             # Odd entries are the boxes' middles, and even ones their corners.
             ys, xs = (
                 np.linspace(*ends, 2 * count + 1).astype(int) for ends in zip(self.window.start, self.window.stop)
             )
             kernels = self.blend(self.psf.kernels, ys, xs)
             around = np.lib.stride_tricks.sliding_window_view(kernels, (3, 3), (0, 1))[::2, ::2]
-            if np.abs(around - around[..., 1:2, 1:2]).sum((2, 3)).max() <= _ALIKE:
+            if (unlike := np.abs(around - around[..., 1:2, 1:2]).sum((2, 3)).max()) <= _ALIKE:
                 break
-        else:
+        if unlike > _UNLIKE:
             return []
         patches = []
         for row, column in np.ndindex(count, count):
             box = Window((int(ys[2 * row]), int(xs[2 * column])), (int(ys[2 * row + 2]), int(xs[2 * column + 2])))
-            taps = kernels[2 * row + 1, 2 * column + 1].astype(float)
+            near = np.moveaxis(around[row, column], (2, 3), (0, 1)).reshape(9, *kernels.shape[2:]).astype(float)
+            # Aimed with too wide a kernel, a step could overshoot. With the narrowest, it only falls a little short.
+            taps = near[4 if unlike <= _ALIKE else np.square(near).sum((1, 2)).argmax()]
             separable = np.outer(taps.sum(1), taps.sum(0)) / taps.sum()
             squared = Filter(separable if np.abs(separable - taps).sum() < _ALIKE / 2 else taps).squared
             source = box.grow(*(2 * radius for radius in self.psf.radius)).within(self.scene.grow(*self.psf.radius))

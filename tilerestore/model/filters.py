@@ -15,6 +15,7 @@ from tilerestore.simd import LANES, Vector, add_scaled, load, load_many, scratch
 from tilerestore.window import Shape
 
 _ROWS = 8 if simd.ROOMY else 4  # Accumulators: enough to hide the latency of a fused multiply-add.
+_NEGLIGIBLE = 5e-5  # The weight that a squared filter may lose on each side.
 _FFT_COST = 85  # Besides one for each pixel of the kernel's side, the FFT costs as much as this many taps and runs.
 _rows_of = simd.repeater(_ROWS)
 
@@ -127,7 +128,8 @@ class Filter:
         shape = [2 * size - 1 for size in self.taps.shape]
         taps = np.fft.fftshift(np.fft.irfft2(np.abs(np.fft.rfft2(self.taps, shape)) ** 2, shape, (0, 1)))
         # Its outermost rows and columns are products of two tails, and cost time for nothing.
-        rows, columns = (np.abs(taps).sum(axis) > 2e-6 for axis in (1, 0))
+        tails = (np.cumsum(np.abs(taps).sum(axis)) for axis in (1, 0))
+        rows, columns = (np.minimum(tail, tail[::-1]) > _NEGLIGIBLE for tail in tails)
         return Filter(np.where(np.outer(rows, columns) & (np.abs(taps) > 1e-15), taps, 0))
 
 
