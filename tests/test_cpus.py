@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 TESTS = Path(__file__).parent
@@ -38,6 +39,15 @@ def test_kernels_compile_once_and_survive_a_damaged_cache(tmp_path):
     damaged, mended = (python("-c", SMALL_JOB, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert "Compiling" not in mended.stderr
     assert first.stdout == second.stdout == damaged.stdout == mended.stdout == "0.5\n"
+
+
+def test_a_command_says_that_it_compiles_even_while_it_plans_and_then_loads_no_compiler(tmp_path):
+    np.save(scan := tmp_path / "scan.npy", np.eye(40))
+    command = ["-X", "importtime", "-m", "tilerestore", "restore", scan, "--psf=sigma:1", "--method=wiener"]
+    first, second = (python(*command, tmp_path / name, NUMBA_CACHE_DIR=str(tmp_path)) for name in ("a.tif", "b.tif"))
+    assert first.returncode == second.returncode == 0
+    for sign in ("Compiling", "numba.np.arraymath"):
+        assert (sign in first.stderr, sign in second.stderr) == (True, False)
 
 
 def test_kernels_run_with_no_usable_cache(tmp_path):

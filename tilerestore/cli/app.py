@@ -13,6 +13,8 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from tilerestore.cli import batch, correcting, demo, inspecting, restoring
+from tilerestore.cli.options import USUAL
+from tilerestore.cli.running import notices
 from tilerestore.errors import InputError, TilerestoreError
 from tilerestore.version import __version__
 
@@ -24,7 +26,6 @@ app = App(
     help="Restore film, plate, slide and aerial scans that are too large for memory.",
     version=__version__,
     default_parameter=Parameter(negative=()),
-    result_action="return_value",
 )
 COMMANDS: list[Callable] = [
     demo.demo,
@@ -46,7 +47,9 @@ for _order, _command in enumerate(COMMANDS):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 for success, 2 for bad input or usage, and 1 for a failed run."""
     try:
-        return app(arguments, exit_on_error=False, print_error=False) or 0
+        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+        with notices(bound.arguments.get("quiet") or bound.arguments.get("running", USUAL).quiet):
+            return command(*bound.args, **bound.kwargs) or 0
     except (CycloptsError, InputError) as error:
         return _fail(error, 2)
     except (TilerestoreError, OSError, MemoryError) as error:

@@ -103,18 +103,21 @@ def _summary(stored: Stored, dry_run: bool, clipped: float) -> tuple[dict[str, s
 @contextlib.contextmanager
 def reporting(quiet: bool) -> Iterator[Progress | None]:
     """Yield a progress callback: a bar on a terminal, and an occasional plain line in a log."""
-    if quiet:
-        yield None
-        return
     from tilerestore.tiling.progress import shown
 
-    logger, notices = logging.getLogger("tilerestore"), _Notices(logging.INFO)
-    logger.addHandler(notices)
+    with shown(not quiet and (sys.stderr.isatty() or _Lines()), keep=False) as progress:
+        yield progress
+
+
+@contextlib.contextmanager
+def notices(quiet: bool) -> Iterator[None]:
+    """Print what the library logs, such as that it is compiling."""
+    logger, handler = logging.getLogger("tilerestore"), logging.NullHandler() if quiet else _Notices(logging.INFO)
+    logger.addHandler(handler)
     try:
-        with shown(sys.stderr.isatty() or _Lines(), keep=False) as progress:
-            yield progress
+        yield
     finally:
-        logger.removeHandler(notices)
+        logger.removeHandler(handler)
 
 
 class _Notices(logging.Handler):
