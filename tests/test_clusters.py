@@ -1,7 +1,10 @@
 """Planning, real clusters and S3."""
 
 import json
+import socket
+import ssl
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
@@ -17,6 +20,7 @@ from processes import free_port, listens, running, wait_until
 
 import tilerestore as tr
 from tilerestore.tiling.clusters import Cluster
+from tilerestore.tiling.tls import SteadySecurity
 
 MODEL = tr.Degradation(tr.GaussianPSF(0.8), noise=2)
 OPTIONS = ["--psf", "sigma:0.8", "--noise", 2, "--tile", 512]
@@ -63,6 +67,25 @@ def test_a_rehearsal_that_ends_before_its_workers_start_leaves_none_behind(tmp_p
         wait_until(lambda: len(set(psutil.Process().children()) - before) == 2)
         jobs = set(psutil.Process().children()) - before
     assert not psutil.wait_procs(jobs, timeout=30)[1]
+
+
+def test_cpython_148594_one_broken_connection_does_not_break_another():
+    security = SteadySecurity.temporary()
+    contexts = [security.get_listen_args("scheduler"), security.get_connection_args("worker")]
+
+    def connected():
+        with ThreadPoolExecutor(2) as pool:
+            ends = zip(contexts, socket.socketpair(), (True, False))
+            return list(pool.map(lambda end: end[0]["ssl_context"].wrap_socket(*end[1:]), ends))
+
+    (broken, gone), (healthy, other) = connected(), connected()
+    with broken, healthy, other:
+        gone.close()
+        with pytest.raises((BrokenPipeError, ssl.SSLError)):
+            broken.send(b"anyone there?")
+        healthy.setblocking(False)
+        with pytest.raises(ssl.SSLWantReadError):
+            healthy.recv(1)
 
 
 def test_a_scheduler_started_by_hand(cli, scan):

@@ -191,7 +191,8 @@ class TiledFFT:
             # The last tap lies at the origin, so that a tile's whole results come first. The imaginary part is zero.
             placed = np.zeros((2 * tile[0], tile[1]), np.float32)
             placed[np.ix_(*(np.arange(1 - size, 1) % side for size, side in zip(self._taps.shape, tile)))] = self._taps
+            placed /= math.prod(tile)
             spectrum = simd.empty(tile[0] // LANES, tile[1], _PAIR)
-            _convolve(placed / math.prod(tile), np.array([[0, 0, tile[0], 0]]), spectrum, _turns(), 0, 0, placed)
+            _convolve(placed, np.array([[0, 0, tile[0], 0]]), spectrum, _turns(), 0, 0, placed)
             self._spectra[tile] = spectrum
         return self._spectra[tile]

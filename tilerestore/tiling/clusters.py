@@ -98,6 +98,8 @@ class Cluster:
         jobqueue = require("dask_jobqueue", "slurm")
         if kind == "slurm" and not shutil.which("sbatch"):
             raise InputError("sbatch was not found. Run this where Slurm jobs are submitted, or use slurm-rehearsal.")
+        from tilerestore.tiling.tls import SteadySecurity
+
         make_folder(logs := Path(_LOGS).absolute())
         options: dict[str, Any] = {
             "cores": 1,
@@ -107,7 +109,7 @@ class Cluster:
             "worker_extra_args": ["--dashboard-address", _LOOPBACK],
             "log_directory": str(logs),
             # Workers run whatever a scheduler sends, so other users of the cluster's network are kept out with TLS.
-            "security": True,
+            "security": SteadySecurity.temporary(),
             "shared_temp_directory": str(logs),
         }
         if kind == "slurm":
