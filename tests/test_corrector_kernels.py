@@ -13,6 +13,8 @@ from tilerestore.correction.mesh import Grid, Mesh
 from tilerestore.correction.registration.comparing import add_moments
 from tilerestore.correction.registration.thin_plate import Measured, smooth_field
 from tilerestore.correction.stages import Colour, monomials
+from tilerestore.correction.training.moments import Design
+from tilerestore.correction.training.pairs import held_out
 from tilerestore.correction.warp import footprint, resample
 from tilerestore.window import Window
 
@@ -83,6 +85,26 @@ def test_interleaving():
     planes, out = RANDOM.random((3, 4, 37), np.float32), np.zeros((4, 40, 3), np.float32)
     copy_planes(planes, np.moveaxis(out[:, :37], -1, 0))
     assert_array_equal(out, np.pad(np.moveaxis(planes, 0, -1), ((0, 0), (0, 3), (0, 0))))
+
+
+@pytest.mark.parametrize(("size", "cell"), [((7, 7), (38, 45)), ((5, 3), (64, 64)), ((1, 7), (30, 30))])
+def test_moments_are_the_products_of_the_usable_pixels(size, cell):
+    random, held = np.random.default_rng(0), Window((3, 2), (80, 93))
+    both = random.normal(size=(2, 2, 2, *held.shape)).astype(np.float32)
+    both[random.random(both.shape) < 5e-4] = np.nan
+    design, cells = Design(size, np.zeros((2, 2)), np.ones((2, 2))), Window.whole((2, 2))
+    inner = held.grow(*(-radius for radius in design.radius))
+    expected = np.zeros((2, 2, design.unknowns + 2, design.unknowns + 2))
+    for pair, (seen, shown) in enumerate(both.astype(float)):
+        taps = sliding_window_view(seen, size, (1, 2)).reshape(2, *inner.shape, -1)
+        middle = taps.shape[-1] // 2
+        taps = taps - taps[..., [middle]] * (np.arange(taps.shape[-1]) != middle)
+        rows = np.dstack([*taps, np.ones(inner.shape), *shown[:, *inner.within(held)]])
+        rows[held_out(inner, pair) | np.isnan(rows).any(-1)] = 0
+        for index in np.ndindex(2, 2):
+            part = rows[(Window.whole(cell).shift(np.multiply(index, cell)) & inner).within(inner)]
+            expected[index] += np.einsum("yxi,yxj->ij", part, part)
+    assert_allclose(design.moments(both, held, cell, cells, hold_out=True), expected, rtol=1e-5, atol=3e-3)
 
 
 def test_registration_moments():

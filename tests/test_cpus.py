@@ -1,15 +1,25 @@
 """The kernels compiled in other ways, and the cache that keeps them."""
 
 import os
-import platform
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
+
+from tilerestore.simd import LANES
 
 TESTS = Path(__file__).parent
+WHOLE_JOBS = """
+import sys, numpy as np, tilerestore as tr
+model, chart = tr.Degradation(tr.GaussianPSF([[1, 1.3]]), noise=3), np.asarray(tr.make_chart((192, 600)))
+capture = tr.degrade(chart, model, channel_axis=-1)
+corrector = tr.fit_corrector(
+    references=[chart], captures=[capture], register=False, regularize=False, size=5, cell=64, channel_axis=-1
+)
+restored = tr.restore(capture, model, channel_axis=-1, return_std=True)
+np.save(sys.argv[1], [*restored, corrector.apply(capture, channel_axis=-1)])
+"""
 SMALL_JOB = """
 import logging, numpy as np, tilerestore as tr
 logging.basicConfig(level=logging.INFO)
@@ -21,13 +31,20 @@ def python(*arguments, **environment):
     return subprocess.run([sys.executable, *arguments], env=os.environ | environment, capture_output=True, text=True)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
-def test_kernels_match_numpy_without_avx512():
+def test_kernels_match_numpy_with_the_other_width_of_vector():
     """Scalar indexing is bounds-checked in the same run."""
-    target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,-avx512f", "NUMBA_BOUNDSCHECK": "1"}
+    target = {"TILERESTORE_LANES": "8" if LANES == 16 else "16", "NUMBA_BOUNDSCHECK": "1"}
     files = [str(path) for path in (*TESTS.glob("test_*kernels.py"), TESTS / "test_bootstrap.py")]
     done = python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, **target)
     assert done.returncode == 0, done.stdout
+
+
+def test_the_width_of_vector_changes_results_only_by_rounding(tmp_path):
+    for width in ("8", "16"):
+        done = python("-c", WHOLE_JOBS, tmp_path / width, TILERESTORE_LANES=width)
+        assert done.returncode == 0, done.stderr
+    narrow, wide = (np.load(tmp_path / f"{width}.npy") for width in (8, 16))
+    assert 0 < np.abs(narrow - wide).max() < 0.02  # Above zero, so the two ran different code.
 
 
 def test_kernels_compile_once_and_survive_a_damaged_cache(tmp_path):

@@ -20,7 +20,7 @@ from tilerestore.restoration.data_step import DataStep
 from tilerestore.restoration.lanes import add_from_lanes, to_lanes
 from tilerestore.restoration.local_prior import SUPPORT, fit_local
 from tilerestore.restoration.lookalikes import lookalike_mean
-from tilerestore.simd import load, maximum, minimum, sqrt, store
+from tilerestore.simd import LANES, load, maximum, minimum, sqrt, store
 from tilerestore.window import Window
 
 
@@ -35,7 +35,7 @@ def _arithmetic(rows: Floats2) -> None:
 
 
 def test_vector_arithmetic():
-    rows = noise(3, 16)
+    rows = noise(3, LANES)
     _arithmetic(rows)
     a, b, result = rows
     assert_allclose(result, (2 - a) * b / 3 + 1 / np.sqrt(np.maximum(a, 0.5)) - np.minimum(a, b), atol=1e-6)
@@ -48,9 +48,9 @@ def _there_and_back(picture: Rows, lanes: Floats2, back: Rows) -> None:
 
 
 def test_lane_layout():
-    picture, lanes, back = noise(1, 352), simd.empty(32, 16), simd.zeros(1, 352)
+    picture, lanes, back = noise(1, 352), simd.empty(32, LANES), simd.zeros(1, 352)
     _there_and_back(picture, lanes, back)
-    columns = np.arange(32)[:, None] + 20 * np.arange(16)
+    columns = np.arange(32)[:, None] + 20 * np.arange(LANES)
     assert_array_equal(lanes, picture[0, columns])
     assert_array_equal(back[0], picture[0] * np.bincount(columns.ravel(), minlength=352))
 
@@ -179,22 +179,22 @@ def test_lookalike_mean():
 
 
 class Scan:
-    """A small random problem for the scan's kernel: 16 lanes of 16 columns, a 3 x 3 window and 8 particles."""
+    """A small random problem for the scan's kernel: lanes of 16 columns, a 3 x 3 window and 8 particles."""
 
     rows, width, margin, count = 20, 16, 3, 8
 
     def __init__(self):
         self.planes = simd.filled(noise(7, self.rows, 288) * 0.2)
         self.planes[ensemble.VARIANCE] = np.exp(self.planes[ensemble.VARIANCE]) * 0.05
-        self.taps = simd.filled(np.abs(noise(2, 3, 3, 16, seed=1)) / 4)
+        self.taps = simd.filled(np.abs(noise(2, 3, 3, LANES, seed=1)) / 4)
         self.taper = np.array([[0, 0.5, 0.3], [0.5, 1, 0.5], [0.3, 0.5, 0.3]], np.float32)
         self.basis = np.linalg.qr(noise(8, 8, seed=2))[0].astype(np.float32, order="C")
 
     def ring(self):
-        return simd.zeros(3, self.width + 2 * self.margin, self.count + 1, 16)
+        return simd.zeros(3, self.width + 2 * self.margin, self.count + 1, LANES)
 
     def run(self, first, last, ring):
-        out, taps = simd.zeros(2, last - first, 256), self.taps[first // ensemble.BAND :]
+        out, taps = simd.zeros(2, last - first, LANES * self.width), self.taps[first // ensemble.BAND :]
         ensemble.scan_rows(self.planes[:, first:last], first, taps, self.taper, self.basis, 3, self.width, ring, out)
         return out
 
@@ -227,7 +227,7 @@ def test_scan_is_a_square_root_ensemble_filter():
     scan = Scan()
     result = scan.run(0, scan.rows, scan.ring())
     assert result[0].std() > 0.01
-    assert_allclose(result, np.concatenate([scan.plainly(lane) for lane in range(16)], axis=2), atol=1e-5)
+    assert_allclose(result, np.concatenate([scan.plainly(lane) for lane in range(LANES)], axis=2), atol=1e-5)
 
 
 def test_scan_goes_on_exactly_from_its_particles():

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 # No fastmath: it makes sums depend on the tile's width, and assumes away NaN.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 _SCALARS = {int: types.int64, float: types.float32, bool: types.boolean}
+_TARGET_SETTINGS = ("NUMBA_CPU", "NUMBA_BOUNDS", "TILERESTORE_LANES")
 _compiling = threading.RLock()
 
 # What a kernel's arguments may be annotated with. Rows may be a view of a wider array; the rest are contiguous.
@@ -70,7 +71,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 @functools.cache
 def cache_folder() -> Path:
     """Return where this version's kernels are kept for this CPU: under NUMBA_CACHE_DIR, or the user's cache."""
-    settings = [value for name, value in sorted(os.environ.items()) if name.startswith(("NUMBA_CPU", "NUMBA_BOUNDS"))]
+    settings = [item for item in sorted(os.environ.items()) if item[0].startswith(_TARGET_SETTINGS)]
     machine = (sys.version, numba.__version__, binding.get_host_cpu_features().flatten(), binding.get_host_cpu_name())
     digest = hashlib.sha256(repr((machine, settings)).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):

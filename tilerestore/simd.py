@@ -1,6 +1,6 @@
-"""An explicit vector of 16 floats for Numba kernels.
+"""An explicit vector of floats for Numba kernels, as wide as the CPU's registers: 16 with AVX-512, and otherwise 8.
 
-The type is LLVM's ``<16 x float>``, which LLVM splits for narrower CPUs, so one source serves all. Vectors mix with
+Kernels are written for either width, and their results differ only by rounding. Vectors mix with
 numbers in ``+ - * /``. Loads and stores are never bounds-checked, and need the last axis to be contiguous.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -19,9 +20,12 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from tilerestore.jit import helper
 
-LANES = 16
-ROOMY = "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()).split(",")
-"""Whether the CPU's registers hold 32 vectors, rather than 8."""
+WIDEST = 16
+"""The floats in the widest vector, and in a cache line. Whatever shapes a result is cut by this, never by `LANES`."""
+_AVX512 = "+avx512f" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten()).split(",")
+LANES = {"8": 8, "16": 16}.get(os.environ.get("TILERESTORE_LANES", ""), 16 if _AVX512 else 8)
+REGISTERS = 2 * LANES
+"""How many vectors the CPU holds. Arm's 32 registers of four floats hold as many as AVX2's."""
 F = TypeVar("F", bound=Callable)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
@@ -185,13 +189,13 @@ def scaled(values: Sequence[Vector], scale: Any) -> tuple[Vector, ...]:
 
 @unrolled
 def transpose(rows: Sequence[Vector]) -> tuple[Vector, ...]:
-    """Transpose 16 vectors. The first two rounds stay within fours of lanes, as narrow CPUs' shuffles do."""
+    """Transpose a square of vectors. The first two rounds stay within fours of lanes, as narrow CPUs' shuffles do."""
     lanes = range(LANES)
     low = [lane // 4 * 4 + lane % 4 // 2 + LANES * (lane % 2) for lane in lanes]
     for _ in range(2):
         pairs = [(rows[first + i], rows[first + i + 2]) for first in lanes[::4] for i in (0, 1)]
         rows = [a.shuffle(b, [lane + step for lane in low]) for a, b in pairs for step in (0, 2)]
-    for side in (4, 8):  # Squares of this side change places across the diagonal.
+    for side in (4, 8)[: LANES // 8]:  # Squares of this side change places across the diagonal.
         upper = [lane + (LANES - side) * bool(lane & side) for lane in lanes]
         rows = [rows[i & ~side].shuffle(rows[i | side], [lane + (i & side) for lane in upper]) for i in lanes]
     return tuple(rows)
@@ -273,11 +277,11 @@ def whole_vectors(count: int) -> int:
 
 
 def empty(*shape: int) -> np.ndarray:
-    """Return a float32 array whose rows start on a cache line, and may be overrun to the end of their last vector."""
+    """Return a float32 array whose rows start on a whole vector, and may be overrun to the end of their last vector."""
     padded = (*shape[:-1], whole_vectors(shape[-1]))
-    spare = 7 * padded[-1] + 2 * LANES  # Loads may also run seven rows and a vector past the end.
+    spare = 7 * padded[-1] + 2 * WIDEST  # Loads may also run seven rows and a vector past the end.
     floats = np.empty(math.prod(padded) + spare, np.float32)
-    first = -floats.__array_interface__["data"][0] // 4 % LANES
+    first = -floats.__array_interface__["data"][0] // 4 % WIDEST
     array = floats[first : first + math.prod(padded)].reshape(padded)
     array[..., shape[-1] :] = 0
     return array[..., : shape[-1]]
@@ -305,6 +309,6 @@ def clear(array: np.ndarray) -> None:
 @helper
 def scratch(vectors: int) -> np.ndarray:
     """Inside a kernel, return zeroed, aligned room for some vectors."""
-    floats = np.zeros((vectors + 1) * LANES, np.float32)
-    first = -np.int64(floats.ctypes.data) // 4 % LANES
+    floats = np.zeros(vectors * LANES + WIDEST, np.float32)
+    first = -np.int64(floats.ctypes.data) // 4 % WIDEST
     return floats[first : first + vectors * LANES].reshape(vectors, LANES)

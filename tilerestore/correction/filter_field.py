@@ -16,8 +16,9 @@ from tilerestore.simd import LANES, Vector, load, load_many, scratch, store, sto
 from tilerestore.window import Shape, Window
 
 Vectors = Sequence[Vector]
-_OUTPUTS, _ROWS = 3, 8  # Computed together, so that each load of pixels or weights feeds several sums.
-_SHARED_FROM = 32  # In cells at least this tall, eight rows share one filter and differ only in its static colour part.
+# These are computed together, so that each load of pixels or weights feeds several sums. They fill the registers.
+_OUTPUTS, _ROWS = 3, simd.REGISTERS // 4
+_SHARING, _SHARED_FROM = 8, 32  # In cells this tall, eight rows share a filter and differ only in its static part.
 _every = simd.repeater(_OUTPUTS * _ROWS)
 
 
@@ -29,6 +30,11 @@ def _add_tap(totals: Vectors, rows: Vectors, left: Vectors, slope: Vectors, past
         for output, weight in enumerate(weights):
             sums[output * _ROWS + y] += weight * row
     return tuple(sums)
+
+
+@unrolled
+def _by_output(totals: Vectors) -> tuple[Vectors, ...]:
+    return tuple(totals[first : first + _ROWS] for first in range(0, len(totals), _ROWS))
 
 
 @unrolled
@@ -85,28 +91,26 @@ def _filter(
     length, taps = weights.shape[2], len(offsets)
     left, slope = scratch(length // LANES).ravel(), scratch(length // LANES).ravel()
     tilt, tilt_slope = scratch(statics.shape[2] // LANES).ravel(), scratch(statics.shape[2] // LANES).ravel()
-    ramp = _ramp((step - 1) / 2)
     for group in range(len(above)):
-        y = group * step
         for span in range(len(spans)):
             _mix_rows(weights, above[group], spans[span, 2], 1 - down[group], down[group], left, slope)
             _mix_rows(statics, above[group], spans[span, 2], -rate[group], rate[group], tilt, tilt_slope)
-            for x in range(spans[span, 0], spans[span, 1], LANES):  # The next span writes over what overruns this one.
-                past, first = load(across, (x,)), y * pitch + x
-                totals = _add_tap(_every(0.0), _every(1.0)[:8], _three(left, taps), _three(slope, taps), past)
-                for tap in range(taps):
-                    rows = load_many(planes, (first + offsets[tap],), pitch, _ROWS)
-                    totals = _add_tap(totals, rows, _three(left, tap), _three(slope, tap), past)
-                for c in range(len(centres) + 1):
-                    rows = (
-                        _times(load_many(planes, (first + centres[c],), pitch, _ROWS), ramp)
-                        if c < len(centres)
-                        else ramp
-                    )
-                    totals = _add_tap(totals, rows, _three(tilt, c), _three(tilt_slope, c), past)
-                store_many(out, (0, y, x), out.strides[1] // 4, totals[:8])
-                store_many(out, (1, y, x), out.strides[1] // 4, totals[8:16])
-                store_many(out, (2, y, x), out.strides[1] // 4, totals[16:])
+            for y in range(group * step, (group + 1) * step, _ROWS):
+                ramp = _ramp((group + 0.5) * step - 0.5 - y)
+                # The next span writes over what overruns this one.
+                for x in range(spans[span, 0], spans[span, 1], LANES):
+                    past, first = load(across, (x,)), y * pitch + x
+                    totals = _add_tap(_every(0.0), _every(1.0)[:_ROWS], _three(left, taps), _three(slope, taps), past)
+                    for tap in range(taps):
+                        rows = load_many(planes, (first + offsets[tap],), pitch, _ROWS)
+                        totals = _add_tap(totals, rows, _three(left, tap), _three(slope, tap), past)
+                    for c in range(len(centres) + 1):
+                        rows = ramp
+                        if c < len(centres):
+                            rows = _times(load_many(planes, (first + centres[c],), pitch, _ROWS), ramp)
+                        totals = _add_tap(totals, rows, _three(tilt, c), _three(tilt_slope, c), past)
+                    for output, sums in enumerate(_by_output(totals)):
+                        store_many(out, (output, y, x), out.strides[1] // 4, sums)
 
 
 @dataclass(frozen=True)
@@ -164,7 +168,7 @@ class FilterField:
 
 def _apply_plane(mesh: Mesh, planes: np.ndarray, size: Shape, window: Window) -> np.ndarray:
     part, channels, (height, width) = mesh.part(window), len(planes), window.shape
-    step = _ROWS if mesh.grid.spacing[0] >= _SHARED_FROM or mesh.grid.counts[0] == 1 else 1
+    step = _SHARING if mesh.grid.spacing[0] >= _SHARED_FROM or mesh.grid.counts[0] == 1 else 1
     above, down = part.locate(0, np.arange(window.start[0], window.stop[0], step) + (step - 1) / 2)
     rate = (down > 0) / np.float32(mesh.grid.spacing[0])
     left, across = part.locate(1, np.arange(window.start[1], window.stop[1] + LANES))
@@ -173,7 +177,7 @@ def _apply_plane(mesh: Mesh, planes: np.ndarray, size: Shape, window: Window) ->
     offsets = total(np.ix_(*(np.arange(n) * (stride // 4) for n, stride in zip((channels, *size), planes.strides))))
     centres = offsets.reshape(channels, -1)[:, offsets[0].size // 2].copy()
     flat, pitch = np.lib.stride_tricks.as_strided(planes, (1,), (4,)), planes.strides[-2] // 4
-    out = simd.empty(-(-channels // _OUTPUTS) * _OUTPUTS, height + _ROWS, width + LANES)
+    out = simd.empty(-(-channels // _OUTPUTS) * _OUTPUTS, height + _SHARING, width + LANES)
     for first in range(0, channels, _OUTPUTS):
         values = part.values[:, :, first : first + _OUTPUTS]
         static = np.add.reduceat(values, np.arange(channels + 1) * (offsets.size // channels), axis=3)

@@ -19,6 +19,7 @@ from tilerestore.correction.mesh import Mesh
 from tilerestore.jit import Floats1, RowStack, kernel
 from tilerestore.simd import (
     LANES,
+    WIDEST,
     Vector,
     load,
     load_many,
@@ -34,9 +35,9 @@ from tilerestore.simd import (
 from tilerestore.tiling.binning import binned
 from tilerestore.window import Shape, Window
 
-_PLACES, _RUN = 5, 8  # What `_spline` returns, and how many vectors go through each step at a time.
+_PLACES, _RUN = 5, 128  # What `_spline` returns, and how many pixels go through each step at a time.
 _RIM, _AHEAD = 3, 3
-_TOGETHER = 4  # Four pixels of up to four interleaved channels are one vector.
+_TOGETHER = 4  # Four pixels of up to four interleaved channels are 16 floats.
 
 
 @unrolled
@@ -48,6 +49,13 @@ def _spline(position: Vector) -> tuple[Vector, ...]:
     outer = [before * before * before * (1 / 6), past * past * past * (1 / 6)]
     inner = [2 / 3 + t * t * (0.5 * t - 1) for t in (past, before)]
     return outer[0], inner[0], inner[1], outer[1], whole - 1
+
+
+@unrolled
+def _by_tap(vectors: Sequence[Vector]) -> tuple[Vector, ...]:
+    """Turn 16 floats for each pixel of a vector into 16 vectors."""
+    parts = WIDEST // LANES
+    return tuple(tap for part in range(parts) for tap in transpose(vectors[part::parts]))
 
 
 @unrolled
@@ -64,15 +72,15 @@ def _across(taps: Sequence[Vector], weights: Sequence[Vector]) -> tuple[Vector, 
 @kernel
 def _sample(pixels: Floats1, pitch: int, height: int, width: int, positions: RowStack, out: RowStack) -> None:
     channels = len(out)
-    room, summed = scratch(2 * _PLACES * _RUN).reshape(2 * _PLACES, _RUN * LANES), scratch(_RUN * LANES)
-    firsts = np.empty(_RUN * LANES, np.int64)
+    room = scratch(2 * _PLACES * _RUN // LANES).reshape(2 * _PLACES, _RUN)
+    summed, firsts = scratch(_RUN * WIDEST // LANES).reshape(_RUN, WIDEST), np.empty(_RUN, np.int64)
     for y in range(out.shape[1]):
-        for left in range(0, out.shape[2], _RUN * LANES):
-            count = min(_RUN * LANES, out.shape[2] - left)
+        for left in range(0, out.shape[2], _RUN):
+            count = min(_RUN, out.shape[2] - left)
             for x in range(0, count, LANES):
                 for axis, last in ((0, height - 3), (1, width - 3)):
                     spline = _spline(minimum(maximum(load(positions, (axis, y, left + x)), 1), last))
-                    store_many(room, (axis * _PLACES, x), _RUN * LANES, spline)
+                    store_many(room, (axis * _PLACES, x), _RUN, spline)
             for at in range(np.uint64(count)):  # The compiler makes vectors of this loop.
                 firsts[at] = np.int32(room[4, at]) * pitch + np.int32(room[9, at]) * channels
             # The path wanders from row to row, so the CPU cannot guess what the next rows will read.
@@ -85,13 +93,12 @@ def _sample(pixels: Floats1, pitch: int, height: int, width: int, positions: Row
             for x in range(0, count, 4):
                 prefetch(pixels, (firsts[x] + ahead,))
             for at in range(np.uint64(count)):
-                a, b, c, d = load_many(pixels, (firsts[at],), pitch, 4)
-                store(summed, (at,), (a * room[0, at] + b * room[1, at]) + (c * room[2, at] + d * room[3, at]))
+                above, upper, lower, below = room[0, at], room[1, at], room[2, at], room[3, at]
+                for part in range(0, WIDEST, LANES):
+                    a, b, c, d = load_many(pixels, (firsts[at] + part,), pitch, 4)
+                    store(summed, (at, part), (a * above + b * upper) + (c * lower + d * below))
             for x in range(0, count, LANES):
-                taps, weights = (
-                    transpose(load_many(summed, (x,), LANES, LANES)),
-                    load_many(room, (_PLACES, x), _RUN * LANES, 4),
-                )
+                taps, weights = _by_tap(load_many(summed, (x,), LANES, WIDEST)), load_many(room, (_PLACES, x), _RUN, 4)
                 at_out, plane = (0, y, left + x), out.strides[0] // 4
                 if channels == 1:
                     store_many(out, at_out, plane, _across(taps[:4], weights))
@@ -139,13 +146,13 @@ def resample(pixels: np.ndarray, held: Window, warp: Mesh, window: Window, binni
 
 def _is_interleaved(planes: np.ndarray) -> bool:
     packed = planes.strides[2] == 4 * len(planes) and (planes.strides[0] == 4 or len(planes) == 1)
-    return packed and planes.dtype == np.float32 and planes.flags.writeable and planes.strides[1] >= 4 * LANES
+    return packed and planes.dtype == np.float32 and planes.flags.writeable and planes.strides[1] >= 4 * WIDEST
 
 
 def _padded(planes: np.ndarray) -> np.ndarray:
     """Return an interleaved float32 copy with its edges repeated, and room after it for a vector to overrun."""
     shape = (planes.shape[1] + 2 * _RIM, planes.shape[2] + 2 * _RIM, len(planes))
-    padded = np.empty(math.prod(shape) + LANES, np.float32)[:-LANES].reshape(shape)
+    padded = np.empty(math.prod(shape) + WIDEST, np.float32)[:-WIDEST].reshape(shape)
     rows = padded[_RIM:-_RIM]
     copy_planes(planes, np.moveaxis(rows[:, _RIM:-_RIM], -1, 0))
     rows[:, :_RIM], rows[:, -_RIM:] = rows[:, [_RIM]], rows[:, [-_RIM - 1]]

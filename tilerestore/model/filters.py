@@ -14,7 +14,7 @@ from tilerestore.model.fourier import TiledFFT
 from tilerestore.simd import LANES, Vector, add_scaled, load, load_many, scratch, store_many, transpose, unrolled
 from tilerestore.window import Shape
 
-_ROWS = 8 if simd.ROOMY else 4  # Accumulators: enough to hide the latency of a fused multiply-add.
+_ROWS = 8  # Accumulators: enough to hide the latency of a fused multiply-add.
 _NEGLIGIBLE = 5e-5  # The weight that a squared filter may lose on each side.
 _FFT_COST = 85  # Besides one for each pixel of the kernel's side, the FFT costs as much as this many taps and runs.
 _rows_of = simd.repeater(_ROWS)
@@ -27,15 +27,13 @@ def _slid(rows: Sequence[Vector], row: Vector) -> tuple[Vector, ...]:
 
 @helper
 def _add_run(totals: Any, source: np.ndarray, y: int, x: int, weights: np.ndarray, first: int, length: int) -> Any:
-    """Add a run of taps down a column. If the rows fit in registers, each tap after the first loads only one."""
+    """Add a run of taps down a column. The rows stay in registers, so each tap after the first loads only one."""
     tap, pitch = np.uint64(first), source.strides[0] // 4
     rows = load_many(source, (y, x), pitch, _ROWS)
     totals = add_scaled(totals, rows, weights[tap])
     for row in range(y + 1, y + length):
         tap += np.uint64(1)
-        rows = (
-            _slid(rows, load(source, (row + _ROWS - 1, x))) if simd.ROOMY else load_many(source, (row, x), pitch, _ROWS)
-        )
+        rows = _slid(rows, load(source, (row + _ROWS - 1, x)))
         totals = add_scaled(totals, rows, weights[tap])
     return totals
 
@@ -56,7 +54,7 @@ def _correlate(source: Rows, runs: Ints2, weights: Floats1, out: Rows) -> None:
 
 @helper
 def _turned_square(source: np.ndarray, y: int, x: int, weights: np.ndarray, square: np.ndarray) -> Any:
-    """Filter 16 x 16 pixels down their columns, and transpose them."""
+    """Filter a square of pixels down its columns, and transpose it."""
     for row in range(0, LANES, _ROWS):
         store_many(square, (row,), LANES, _add_run(_rows_of(0.0), source, y + row, x, weights, 0, len(weights)))
     return transpose(load_many(square, (0,), LANES, LANES))
@@ -64,7 +62,7 @@ def _turned_square(source: np.ndarray, y: int, x: int, weights: np.ndarray, squa
 
 @kernel
 def _correlate_separable(source: Rows, down: Floats1, across: Floats1, out: Rows) -> None:
-    """Filter a band of 16 rows at a time. Between the two passes it lies transposed, in the nearest cache."""
+    """Filter a band of rows at a time. Between the two passes it lies transposed, in the nearest cache."""
     height, width = out.shape
     band, square = scratch(source.shape[1]), scratch(LANES)
     for top in range(0, height, LANES):

@@ -1,7 +1,7 @@
 """Convolution with a large kernel, by FFTs of tiles that fit in the cache.
 
-SciPy's FFT takes several times as long, since it uses narrow vectors and passes over the whole picture. Here sixteen
-columns are transformed at once, two real tiles ride in one complex one, and frequencies are never put in order.
+SciPy's FFT takes several times as long, since it uses narrow vectors and passes over the whole picture. Here a vector
+of columns is transformed at once, two real tiles ride in one complex one, and frequencies are never put in order.
 """
 
 import cmath
@@ -111,7 +111,7 @@ def _convolve(
 ) -> None:
     """Fill `height` x `width` pixels of `out` from each corner. Each row of `corners` is two tiles' (y, x).
 
-    `spectrum` is [group of 16 rows, column, lane]. With no `width`, it is instead set to the first tiles' own.
+    `spectrum` is [group of rows, column, lane]. With no `width`, it is instead set to the first tiles' own.
     """
     groups, columns = spectrum.shape[:2]
     strip = scratch(2 * groups * LANES).reshape(groups * LANES, _PAIR)
@@ -174,7 +174,7 @@ def _tiling(taps: Shape, shape: Shape) -> tuple[Shape, Shape, np.ndarray]:
 
 
 class TiledFFT:
-    """Convolves with `taps`, keeping only the pixels that the whole kernel covers: at least 16 across."""
+    """Convolves with `taps`, keeping only the pixels that the whole kernel covers: at least a vector across."""
 
     def __init__(self, taps: np.ndarray) -> None:
         self._taps = taps

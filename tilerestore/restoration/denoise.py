@@ -10,6 +10,7 @@ from tilerestore.restoration.dct import dct, idct
 from tilerestore.restoration.lanes import add_from_lanes, to_lanes
 from tilerestore.simd import (
     LANES,
+    WIDEST,
     Vector,
     add_products,
     add_scaled,
@@ -26,7 +27,7 @@ from tilerestore.simd import (
 
 Vectors = Sequence[Vector]
 _BAND, _TALLEST = 32, 16  # Rows are denoised a band at a time, so that all sizes work within the cache.
-_OVERRUN = 2 * LANES  # The last lane's blocks reach past the picture's right edge.
+_OVERRUN = 2 * _TALLEST  # The last lane's blocks reach past the picture's right edge.
 EVEN_TRUST = 0.2  # A block counts by t * (t + this), where t is its weight over the number of coefficients it keeps.
 
 
@@ -91,7 +92,8 @@ def _shrinker(blocks: Blocks) -> Callable:
     def shrink_blocks(lanes: np.ndarray, rows: int, width: int, turn: int) -> None:
         """Add the blocks that start in the first `_BAND` of these `rows` to the totals and the weights."""
         noisy, variance, totals, weights = lanes[0], lanes[1], lanes[2], lanes[3]
-        left = turn // down % across
+        # Blocks start afresh in each sixteenth of the picture, however many of those a lane holds.
+        left, stripe = turn // down % across, width * LANES // WIDEST
         columns, pitch, column = width + size - 1, noisy.shape[1] * LANES, size * LANES
         # A row of blocks shares its vertical transforms, both ways.
         band, band_totals, band_weights = scratch(columns * size), scratch(columns * size), scratch(columns)
@@ -102,7 +104,9 @@ def _shrinker(blocks: Blocks) -> Callable:
             for x in range(columns):
                 store_many(band, (x * size,), LANES, dct(load_many(noisy, (y, x), pitch, size)))
             left = (left + across // 2) % across
-            for x in range(left, width, across):
+            for x in range(width):
+                if x % stripe % across != left:
+                    continue
                 scale = 1 / load(variance, (y + size // 2, x + size // 2))
                 for k in range(size):
                     row = dct(load_many(band, (x * size + k,), column, size))
@@ -173,7 +177,7 @@ def _average(totals: np.ndarray, weights: np.ndarray, rows: np.ndarray, picture:
 def _denoise(picture: Rows, variance: Rows, turn: int) -> None:
     height, width = picture.shape
     # One more column keeps rows from lying a power of two apart, where they would share one set of the cache.
-    columns = -(-(width // LANES + LANES - 1) // LANES) * LANES + 1
+    columns = -(-(width // LANES + _TALLEST - 1) // LANES) * LANES + 1
     lanes = scratch(4 * (_BAND + _TALLEST) * columns).reshape(4, _BAND + _TALLEST, columns, LANES)
     rows = scratch(2 * (width + _OVERRUN) // LANES).reshape(2, -1)
     for top in range(0, height, _BAND):
@@ -196,6 +200,6 @@ def _denoise(picture: Rows, variance: Rows, turn: int) -> None:
 def denoise(picture: np.ndarray, variance: np.ndarray, turn: int) -> None:
     """Remove noise of this variance at each pixel, in place. The blocks lie differently on each `turn`."""
     assert picture.shape == variance.shape
-    assert picture.shape[1] % LANES == 0
+    assert picture.shape[1] % WIDEST == 0
     assert picture.shape[1] >= _OVERRUN
     _denoise(picture, variance, turn)

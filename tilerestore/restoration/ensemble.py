@@ -1,4 +1,4 @@
-"""The guided scan's kernel: a causal square-root particle filter, on 16 lanes at once.
+"""The guided scan's kernel: a causal square-root particle filter, on a vector of lanes at once.
 
 Particles carry the picture's departure from the guide, as a mean and each particle's offset from it. They lie as
 [row, column, particle, lane], in a ring of the last few rows. Each row is predicted from the rows above. Each recorded

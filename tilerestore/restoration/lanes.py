@@ -1,7 +1,7 @@
 """Moves rows between the picture's layout and the lane layout.
 
-In the lane layout, one vector holds the same column of 16 bands of the picture. A pixel's neighbours are then other
-vectors, so kernels need no shuffles and no sums across a vector.
+In the lane layout, one vector holds the same column of several bands of the picture. A pixel's neighbours are then
+other vectors, so kernels need no shuffles and no sums across a vector.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ LANE_WIDTH = 32  # The columns that one lane of a scan finishes.
 
 @helper
 def to_lanes(picture: np.ndarray, y: int, width: int, lanes: np.ndarray) -> None:
-    """Set ``lanes[x, lane] = picture[y, lane * width + x]``. Only whole groups of 16 columns move."""
+    """Set ``lanes[x, lane] = picture[y, lane * width + x]``. Only whole squares of columns move."""
     for x in range(0, len(lanes) - LANES + 1, LANES):
         store_many(lanes, (x,), LANES, transpose(load_many(picture, (y, x), width, LANES)))
 

@@ -20,7 +20,7 @@ from tilerestore.restoration.randomness import stream_key
 from tilerestore.tiling.operation import Arrays, Operation, State, as_planes, plane_block, plane_number
 from tilerestore.window import Window
 
-BLOCK = simd.LANES * LANE_WIDTH
+BLOCK = simd.WIDEST * LANE_WIDTH
 _HALO = 20  # Beyond the PSF's own reach, a block's answer depends on pixels about this far outside it.
 _BEYOND = 8  # The scene is solved for at least this far outside the image, so that its border is open.
 _PLANES_OF_WORK = 48
@@ -57,7 +57,7 @@ class Restore(Operation):
         """Return the part of the scene that is solved for to restore `block`."""
         scene = Window.whole(image).grow(*(max(radius, _BEYOND) for radius in self._radius))
         frame = block.grow(*(_HALO + radius * 5 // 2 for radius in self._radius)) & scene
-        width = simd.whole_vectors(max(frame.shape[1], 64))
+        width = -(-max(frame.shape[1], 64) // simd.WIDEST) * simd.WIDEST
         return Window(frame.start, (frame.stop[0], frame.start[1] + width))
 
     def _blocks(self, window: Window) -> list[Window]:

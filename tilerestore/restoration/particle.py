@@ -19,7 +19,7 @@ from tilerestore.restoration.local_prior import fit_local
 from tilerestore.restoration.lookalikes import lookalike_mean
 from tilerestore.restoration.observation import Observation
 from tilerestore.restoration.randomness import signs
-from tilerestore.simd import LANES
+from tilerestore.simd import LANES, WIDEST
 from tilerestore.window import Window
 
 _WARM_UP = 2  # Rows and columns that are scanned before the first that counts.
@@ -140,18 +140,18 @@ def scan(
     columns = LANE_WIDTH + 2 * margin
     rows = Window(
         (first, block.start[1] - margin),
-        (block.stop[0] + 2 * radius, block.start[1] - margin + LANES * LANE_WIDTH + 2 * LANES),
+        (block.stop[0] + 2 * radius, block.start[1] - margin + WIDEST * LANE_WIDTH + 2 * WIDEST),
     )
     bands = (
         np.arange(first // ensemble.BAND, rows.stop[0] // ensemble.BAND + 1) * ensemble.BAND
         + ensemble.BAND // 2
         - radius
     )
-    lanes = block.start[1] + LANE_WIDTH * np.arange(LANES) + LANE_WIDTH // 2
+    lanes = block.start[1] + LANE_WIDTH * np.arange(WIDEST) + LANE_WIDTH // 2
     cores = np.array([each.blur.blend(each.channel.psf.core(radius, radius), bands, lanes) for each in observations])
     count = -(-particles // ensemble.GROUP) * ensemble.GROUP
-    rings = simd.zeros(len(colours), 2 * radius + 1, columns, count + 1, LANES) if state is None else simd.filled(state)
-    moments = simd.zeros(len(colours), 2, rows.shape[0], LANES * LANE_WIDTH)
+    rings = simd.filled(0 if state is None else state, len(colours), 2 * radius + 1, columns, count + 1, WIDEST)
+    moments = simd.zeros(len(colours), 2, rows.shape[0], WIDEST * LANE_WIDTH)
     weights = np.square(colours)
     noises = mixed(weights, [each.noise_variance for each in observations])
     parts = zip(mixed(colours, predicted), noises, mixed(colours, pulls), mixed(weights, precisions))
@@ -162,8 +162,12 @@ def scan(
         seen = rows.shift((-radius, 0))
         planes[ensemble.VARIANCE] = 1 / (seen.take(precision, frame, "constant") + np.float32(1e-25))
         planes[ensemble.RESIDUAL] = seen.take(pull, frame, "constant") * planes[ensemble.VARIANCE]
-        taps = simd.filled(np.einsum("c,cblyx->byxl", weights[k], cores))
-        ensemble.scan_rows(planes, first, taps, _TAPER, *_patterns(particles, count), LANE_WIDTH, rings[k], moments[k])
+        taps, patterns = np.einsum("c,cblyx->byxl", weights[k], cores), _patterns(particles, count)
+        for lane in range(0, -(-block.shape[1] // LANE_WIDTH), LANES):
+            some, onward = np.s_[..., lane : lane + LANES], np.s_[..., lane * LANE_WIDTH :]
+            ring, out = simd.filled(rings[k][some]), moments[k][onward]
+            ensemble.scan_rows(planes[onward], first, simd.filled(taps[some]), _TAPER, *patterns, LANE_WIDTH, ring, out)
+            rings[k][some] = ring
     means, variances = moments[:, :, -block.shape[0] :, : block.shape[1]].swapaxes(0, 1)
     exposure = [scene[block.within(frame)] + found for scene, found in zip(predicted, mixed(colours.T, means))]
     return Refined(exposure, mixed(weights.T, variances), rings)

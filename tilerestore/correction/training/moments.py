@@ -9,79 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilerestore.arrays import total
-from tilerestore.correction.training.pairs import held_out
-from tilerestore.jit import Floats1, Floats2, Ints1, Ints2, helper, kernel
-from tilerestore.simd import (
-    LANES,
-    Vector,
-    load,
-    load_many,
-    maximum,
-    minimum,
-    repeater,
-    scratch,
-    store,
-    transpose,
-    unrolled,
-)
+from tilerestore.correction.training.pairs import HELD_SIDE, held_out
+from tilerestore.correction.training.products import Stack
+from tilerestore.simd import LANES
 from tilerestore.window import Shape, Window
-
-_CHUNK = 32  # Vectors of pixels whose features are laid out at once.
-_SIDE = 4  # Products are summed in blocks of 4 x 4, which fill the registers.
-_sixteen = repeater(_SIDE * _SIDE)
-_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
-
-
-@unrolled
-def _add_outer(totals: Sequence[Vector], rows: Sequence[Vector], columns: Sequence[Vector]) -> tuple[Vector, ...]:
-    return tuple(total + a * b for total, (a, b) in zip(totals, ((a, b) for a in rows for b in columns)))
-
-
-@unrolled
-def _sum(vectors: Sequence[Vector]) -> Vector:
-    while len(vectors) > 1:
-        vectors = [a + b for a, b in zip(vectors[::2], vectors[1::2])]
-    return vectors[0]
-
-
-@helper
-def _add_products(design: np.ndarray, filled: int, blocks: np.ndarray) -> None:
-    count = len(design)
-    for i in range(count):
-        for j in range(i + 1):
-            totals = _sixteen(0.0)
-            for k in range(filled):
-                totals = _add_outer(
-                    totals, load_many(design, (i, k), LANES, _SIDE), load_many(design, (j, k), LANES, _SIDE)
-                )
-            store(blocks, (i * count + j,), load(blocks, (i * count + j,)) + _sum(transpose(totals)))
-
-
-@kernel
-def _accumulate(
-    values: Floats1, weights: Floats1, features: Ints2, starts: Ints1, length: int, lanes: Floats1, out: Floats2
-) -> None:
-    """Sum the products of all features over runs of `length` pixels.
-
-    A feature is the difference of the values at two offsets from a pixel, times the pixel's weight, 0 or 1.
-    """
-    count = -(-len(features) // _SIDE)
-    design, blocks = scratch(count * _CHUNK * _SIDE).reshape(count, _CHUNK, _SIDE * LANES), scratch(count * count)
-    filled = 0
-    for start in starts:
-        for x in range(0, length, LANES):
-            weight = load(weights, (start + x,)) * minimum(maximum(length - x - load(lanes, (0,)), 0), 1)
-            for n in range(len(features)):
-                value = load(values, (start + x + features[n, 0],)) - load(values, (start + x + features[n, 1],))
-                store(design, (n >> 2, filled, (n & 3) * LANES), weight * value)
-            filled += 1
-            if filled == _CHUNK:
-                _add_products(design, filled, blocks)
-                filled = 0
-    _add_products(design, filled, blocks)
-    for i in range(len(out)):
-        for j in range(i + 1):
-            out[i, j] = out[j, i] = blocks[(i >> 2) * count + (j >> 2), (i & 3) * _SIDE + (j & 3)]
 
 
 @dataclass(frozen=True)
@@ -149,18 +80,25 @@ class Design:
                 values[~finite] = 0
         strides = np.array(planes.strides) // 4
         features, interior = self._features(strides[1:]), held.grow(*(-radius for radius in self.radius))
+        weights = flat[(2 * self.channels + 1) * strides[1] :]
+        # Stacks line up with the held-out squares. What they cannot take is left for single pixels.
+        tall, single = (Stack.of(features, 2 * self.channels * strides[1], n, strides[-2]) for n in (HELD_SIDE, 1))
+        pixels = pairs * math.prod(cell)
+        stacks = [tall, single] if tall.cost(pixels) < single.cost(pixels) else [single]
         out = np.zeros((*cells.shape, len(features), len(features)), np.float32)
         for index in np.ndindex(cells.shape):
             start = np.add(index, cells.start) * cell
             box = (Window.whole(cell).shift(start) & interior).shift([-a for a in held.start])
-            if 0 not in box.shape:
-                rows = np.ix_(*map(np.arange, (0, 0, *box.start), (pairs, 1, *box.stop[:-1], box.start[-1] + 1)))
-                starts = total(row * stride for row, stride in zip(rows, strides)).ravel()
-                weights = flat[(2 * self.channels + 1) * strides[1] :]
-                _accumulate(flat, weights, features, starts, box.shape[-1], _LANE_NUMBERS, out[index])
+            for stack in stacks:
+                if 0 not in box.shape and planes[:, -1][..., *box.slices].any():
+                    *rows, y, x = map(np.arange, (0, 0, *box.start), (pairs, 1, *box.stop))
+                    y = y[((y + held.start[-2]) % stack.height == 0) & (y + stack.height <= box.stop[-2])]
+                    starts = total(at * stride for at, stride in zip(np.ix_(*rows, y, x[:1]), strides)).ravel()
+                    stack.add(flat, weights, starts, len(x), out[index])
         return out
 
     def _features(self, strides: np.ndarray) -> np.ndarray:
+        """Return, for each feature, the two offsets from a pixel whose values it is the difference of."""
         plane, zero = strides[0], 2 * self.channels * strides[0]
         taps = np.tensordot(strides[1:], np.indices(self.size), 1).ravel() - np.dot(strides[1:], self.radius)
         features = [(c * plane + tap, c * plane if tap else zero) for c in range(self.channels) for tap in taps]

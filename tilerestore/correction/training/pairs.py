@@ -15,7 +15,7 @@ from tilerestore.model.smoothing import smooth
 from tilerestore.tiling.operation import Arrays, Job
 from tilerestore.window import Shape, Window
 
-_HELD_SIDE, _HELD_ONE_IN = 4, 16
+HELD_SIDE, _HELD_ONE_IN = 4, 16
 
 
 @dataclass(frozen=True)
@@ -134,6 +134,6 @@ def held_out(window: Window, pair: int) -> np.ndarray:
 def held_out_at(positions: Sequence[np.ndarray], pair: int) -> np.ndarray:
     strides = (3, 5, 1)[-len(positions) :]
     phases = np.ix_(
-        *((at // _HELD_SIDE * stride % _HELD_ONE_IN).astype(np.uint8) for at, stride in zip(positions, strides))
+        *((at // HELD_SIDE * stride % _HELD_ONE_IN).astype(np.uint8) for at, stride in zip(positions, strides))
     )
     return (sum(phases) + np.uint8((7 * pair + 9) % _HELD_ONE_IN)) % _HELD_ONE_IN == 0
