@@ -20,7 +20,7 @@ from tilerestore.restoration.data_step import DataStep
 from tilerestore.restoration.lanes import add_from_lanes, to_lanes
 from tilerestore.restoration.local_prior import SUPPORT, fit_local
 from tilerestore.restoration.lookalikes import lookalike_mean
-from tilerestore.simd import LANES, load, maximum, minimum, sqrt, store
+from tilerestore.simd import LANES, exp, load, maximum, minimum, sqrt, store
 from tilerestore.window import Window
 
 
@@ -39,6 +39,19 @@ def test_vector_arithmetic():
     _arithmetic(rows)
     a, b, result = rows
     assert_allclose(result, (2 - a) * b / 3 + 1 / np.sqrt(np.maximum(a, 0.5)) - np.minimum(a, b), atol=1e-6)
+
+
+@kernel
+def _exponentials(rows: Floats2) -> None:
+    for y in range(len(rows)):
+        store(rows, (y,), exp(load(rows, (y,))))
+
+
+def test_exp():
+    powers = np.linspace(-120, 120, 999 * LANES, dtype=np.float32).reshape(-1, LANES)
+    expected = np.exp(powers.astype(float)).clip(2.0**-126, 2.0**127)
+    _exponentials(powers)
+    assert_allclose(powers, expected, rtol=2e-5)
 
 
 @kernel
@@ -103,7 +116,8 @@ def plain_denoise(picture, variance, turn):
     totals, weights = 1e-12 * padded, np.full(padded.shape, 1e-12)
     for blocks in denoise.SIZES:
         n, left = blocks.size, turn // blocks.down % blocks.across
-        own, context = blocks.mixture().reshape(2, n, n)
+        own = blocks.sensitivities().reshape(n, n)
+        context = own * blocks.context / (1 - 4 * blocks.context)
         for y in range(turn % blocks.down, height - n + 1, blocks.down):
             left = (left + blocks.across // 2) % blocks.across
             for x in (start + x for start in range(0, width, lane) for x in range(left, lane, blocks.across)):

@@ -16,6 +16,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils, config
+from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from tilerestore.jit import helper
@@ -71,6 +72,10 @@ class Vector:
         kind = ir.FunctionType(_FLOATS, [_FLOATS])
         function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}.v{LANES}f32")
         return Vector(self.builder, self.builder.call(function, [self.value]))
+
+    def fence(self) -> None:
+        """Keep the compiler from starting later loads before this point, when there are no registers to hold them."""
+        self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
     def choose(self, test: str, other: Vector | float, then: Vector | float, otherwise: Vector | float) -> Vector:
         holds = self.builder.fcmp_ordered(test, self.value, self.lift(other))
@@ -163,6 +168,19 @@ def sqrt(a: Vector) -> Vector:
 
 
 @unrolled
+def exp(a: Vector) -> Vector:
+    """Return e to the power `a`, to five digits, and level beyond the range of float32."""
+    octaves = minimum(maximum(a * math.log2(math.e), -126), 127)
+    whole = (octaves + 0.5).call("floor")
+    rest = (octaves - whole) * math.log(2)
+    total = rest * (1 / 120) + 1 / 24
+    for order in (3, 2, 1, 0):
+        total = total * rest + 1 / math.factorial(order)
+    bits = a.builder.fptosi(((whole + 127) * 2**23).value, ir.VectorType(ir.IntType(32), LANES))
+    return total * Vector(a.builder, a.builder.bitcast(bits, _FLOATS))
+
+
+@unrolled
 def maximum(a: Vector, b: Vector | float) -> Vector:
     return a.choose(">", b, a, b)
 
@@ -203,6 +221,9 @@ def transpose(rows: Sequence[Vector]) -> tuple[Vector, ...]:
 
 def _addresses(context: Any, builder: ir.IRBuilder, kinds: Any, values: Any, count: int) -> list[ir.Value]:
     """Return pointers to `count` vectors. `values` are an array, an index and, for several, a step in floats."""
+    # Otherwise, vectors that do not fit in registers are kept across cache lines.
+    builder.function.attributes.alignstack = 4 * LANES
+    builder.function.attributes.add("nounwind")  # llvmlite writes no alignment unless there is another attribute.
     array = context.make_array(kinds[0])(context, builder, values[0])
     items = cgutils.unpack_tuple(builder, values[1])
     index = [context.cast(builder, item, kind, types.intp) for item, kind in zip(items, kinds[1])]
@@ -306,9 +327,28 @@ def clear(array: np.ndarray) -> None:
         store(floats, (at,), splat(0.0))
 
 
+@intrinsic
+def _shape_as_vectors(typing: Any, floats: Any, count: Any) -> Any:
+    """Reshape floats. Numba's own way hides the length of a row from the compiler, which then cannot unroll loops."""
+
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        from numba.np.arrayobj import populate_array  # Slow to import, and needed only to compile.
+
+        flat = context.make_array(floats)(context, builder, values[0])
+        rows = context.make_array(signature.return_type)(context, builder)
+        lanes, *strides = (context.get_constant(types.intp, n) for n in (LANES, 4 * LANES, 4))
+        populate_array(rows, flat.data, [values[1], lanes], strides, 4, flat.meminfo)
+        return impl_ret_borrowed(context, builder, signature.return_type, rows._getvalue())
+
+    return types.float32[:, ::1](floats, types.intp), lower
+
+
+_in_vectors: Callable[[np.ndarray, int], np.ndarray] = _shape_as_vectors
+
+
 @helper
 def scratch(vectors: int) -> np.ndarray:
     """Inside a kernel, return zeroed, aligned room for some vectors."""
     floats = np.zeros(vectors * LANES + WIDEST, np.float32)
     first = -np.int64(floats.ctypes.data) // 4 % WIDEST
-    return floats[first : first + vectors * LANES].reshape(vectors, LANES)
+    return _in_vectors(floats[first:], vectors)

@@ -19,16 +19,16 @@ Vectors = Sequence[Vector]
 # These are computed together, so that each load of pixels or weights feeds several sums. They fill the registers.
 _OUTPUTS, _ROWS = 3, simd.REGISTERS // 4
 _SHARING, _SHARED_FROM = 8, 32  # In cells this tall, eight rows share a filter and differ only in its static part.
-_every = simd.repeater(_OUTPUTS * _ROWS)
+_CRAMPED = _ROWS < _SHARING  # Then weights are blended beforehand, since no registers are left to do it in.
 
 
 @unrolled
-def _add_tap(totals: Vectors, rows: Vectors, left: Vectors, slope: Vectors, past: Vector) -> tuple[Vector, ...]:
-    weights = [a + b * past for a, b in zip(left, slope)]
+def _add_tap(totals: Vectors, rows: Vectors, weights: Vectors) -> tuple[Vector, ...]:
     sums = list(totals)
     for y, row in enumerate(rows):  # Row by row, so that each is done with at once and the sums stay in registers.
         for output, weight in enumerate(weights):
             sums[output * _ROWS + y] += weight * row
+    sums[0].fence()
     return tuple(sums)
 
 
@@ -38,13 +38,18 @@ def _by_output(totals: Vectors) -> tuple[Vectors, ...]:
 
 
 @unrolled
-def _times(a: Vectors, b: Vectors) -> tuple[Vector, ...]:
-    return tuple(x * y for x, y in zip(a, b))
+def _in_every_row(weights: Vectors) -> tuple[Vector, ...]:
+    return tuple(weight for weight in weights for _ in range(_ROWS))
 
 
 @unrolled
-def _ramp(middle: Any) -> tuple[Vector, ...]:
-    return tuple(row - middle for row in range(_ROWS))
+def _ramped(rates: Vectors, middle: Any, offsets: Vectors) -> tuple[Vector, ...]:
+    return tuple(rate * (n % _ROWS - middle) + offsets[n // _ROWS] for n, rate in enumerate(rates))
+
+
+@unrolled
+def _blend(left: Vectors, slope: Vectors, past: Vector) -> tuple[Vector, ...]:
+    return tuple(a + b * past for a, b in zip(left, slope))
 
 
 @helper
@@ -54,12 +59,19 @@ def _three(weights: np.ndarray, tap: int) -> Any:
 
 
 @helper
+def _weights(left: np.ndarray, slope: np.ndarray, past: Vector, blended: np.ndarray, tap: int) -> Any:
+    if _CRAMPED:
+        return load_many(blended, (_OUTPUTS * tap,), LANES, _OUTPUTS)
+    return _blend(_three(left, tap), _three(slope, tap), past)
+
+
+@helper
 def _mix_rows(
     nodes: np.ndarray, row: int, column: int, upper: float, lower: float, left: np.ndarray, slope: np.ndarray
 ) -> None:
     """Mix a row of nodes with the next, at one column into `left`, and the change to the next column into `slope`."""
     below, beside = min(row + 1, len(nodes) - 1), min(column + 1, nodes.shape[1] - 1)
-    for at in range(0, len(left), LANES):
+    for at in range(0, nodes.shape[2], LANES):
         a = upper * load(nodes, (row, column, at)) + lower * load(nodes, (below, column, at))
         b = upper * load(nodes, (row, beside, at)) + lower * load(nodes, (below, beside, at))
         store(left, (at,), a)
@@ -88,29 +100,31 @@ def _filter(
     each `step` rows, `down` of the way from the node row `above`. That grows by `rate` a row, which is allowed for in
     `statics`: the filter's action on flat colours, as weights for the pixels at `centres`, and the offset.
     """
-    length, taps = weights.shape[2], len(offsets)
-    left, slope = scratch(length // LANES).ravel(), scratch(length // LANES).ravel()
-    tilt, tilt_slope = scratch(statics.shape[2] // LANES).ravel(), scratch(statics.shape[2] // LANES).ravel()
+    taps, tilts, length = len(offsets), weights.shape[2] // _OUTPUTS, weights.shape[2] + statics.shape[2]
+    left, slope, blended = scratch(length // LANES).ravel(), scratch(length // LANES).ravel(), scratch(length)
+    tilt, tilt_slope = left[weights.shape[2] :], slope[weights.shape[2] :]
     for group in range(len(above)):
         for span in range(len(spans)):
             _mix_rows(weights, above[group], spans[span, 2], 1 - down[group], down[group], left, slope)
             _mix_rows(statics, above[group], spans[span, 2], -rate[group], rate[group], tilt, tilt_slope)
-            for y in range(group * step, (group + 1) * step, _ROWS):
-                ramp = _ramp((group + 0.5) * step - 0.5 - y)
-                # The next span writes over what overruns this one.
-                for x in range(spans[span, 0], spans[span, 1], LANES):
-                    past, first = load(across, (x,)), y * pitch + x
-                    totals = _add_tap(_every(0.0), _every(1.0)[:_ROWS], _three(left, taps), _three(slope, taps), past)
+            for x in range(spans[span, 0], spans[span, 1], LANES):  # The next span writes over what overruns this one.
+                past = load(across, (x,))
+                for tap in range(tilts + len(centres) + 1 if _CRAMPED else 0):
+                    store_many(blended, (_OUTPUTS * tap,), LANES, _blend(_three(left, tap), _three(slope, tap), past))
+                for y in range(group * step, (group + 1) * step, _ROWS):
+                    first, middle = y * pitch + x, (group + 0.5) * step - 0.5 - y
+                    totals = _in_every_row(_weights(left, slope, past, blended, tilts + len(centres)))
+                    for c in range(len(centres)):
+                        rows = load_many(planes, (first + centres[c],), pitch, _ROWS)
+                        totals = _add_tap(totals, rows, _weights(left, slope, past, blended, tilts + c))
+                    totals = _ramped(totals, middle, _weights(left, slope, past, blended, taps))
                     for tap in range(taps):
                         rows = load_many(planes, (first + offsets[tap],), pitch, _ROWS)
-                        totals = _add_tap(totals, rows, _three(left, tap), _three(slope, tap), past)
-                    for c in range(len(centres) + 1):
-                        rows = ramp
-                        if c < len(centres):
-                            rows = _times(load_many(planes, (first + centres[c],), pitch, _ROWS), ramp)
-                        totals = _add_tap(totals, rows, _three(tilt, c), _three(tilt_slope, c), past)
-                    for output, sums in enumerate(_by_output(totals)):
-                        store_many(out, (output, y, x), out.strides[1] // 4, sums)
+                        totals = _add_tap(totals, rows, _weights(left, slope, past, blended, tap))
+                    one, two, three = _by_output(totals)
+                    store_many(out, (0, y, x), out.strides[1] // 4, one)
+                    store_many(out, (1, y, x), out.strides[1] // 4, two)
+                    store_many(out, (2, y, x), out.strides[1] // 4, three)
 
 
 @dataclass(frozen=True)

@@ -47,10 +47,10 @@ class Blocks(NamedTuple):
     least_kept: float
     """Added to the count of kept coefficients, so that a flat block's trust is finite."""
 
-    def mixture(self) -> np.ndarray:
-        """Return what a coefficient's own energy and its neighbours' are multiplied by, for each coefficient."""
+    def sensitivities(self) -> np.ndarray:
+        """Return what each coefficient's energy is multiplied by."""
         frequency = np.hypot(*np.indices((self.size, self.size))).ravel() / self.size
-        return np.outer([1 - 4 * self.context, self.context], (self.threshold * self.tilt ** (frequency - 0.5)) ** -2)
+        return (1 - 4 * self.context) / (self.threshold * self.tilt ** (frequency - 0.5)) ** 2
 
     def window(self) -> np.ndarray:
         return (np.sqrt(np.sin(np.pi * (np.arange(self.size) + 0.5) / self.size))).astype(np.float32)
@@ -68,26 +68,11 @@ def _energies(coefficients: Vectors, scale: Vector) -> tuple[Vector, ...]:
     return tuple(c * c * scale for c in coefficients)
 
 
-@unrolled
-def _shrunk(
-    coefficients: Vectors, energies: Sequence[Vectors], own: Vectors, context: Vectors, kept: Vector
-) -> tuple[tuple[Vector, ...], Vector]:
-    """Shrink a row of coefficients, given the energies above, in and below it. Add the squared gains to `kept`."""
-    above, here, below = energies
-    beside = [here[1], *here, here[-2]]
-    shrunk = []
-    for i, coefficient in enumerate(coefficients):
-        energy = here[i] * own[i] + ((above[i] + below[i]) + (beside[i] + beside[i + 2])) * context[i]
-        gain = 1 - 1 / (energy * energy + 1)
-        kept = kept + gain * gain
-        shrunk.append(coefficient * gain)
-    return tuple(shrunk), kept
-
-
 def _shrinker(blocks: Blocks) -> Callable:
     """Return the code for one size, which must be a constant for a row of a block to stay in registers."""
-    size, down, across, _, _, _, weight, least_kept = blocks
-    mixture, window = blocks.mixture().astype(np.float32).repeat(LANES, 1), blocks.window()
+    size, down, across, _, _, context, weight, least_kept = blocks
+    sensitivities, window = blocks.sensitivities().astype(np.float32), blocks.window()
+    beside = context / (1 - 4 * context)
 
     def shrink_blocks(lanes: np.ndarray, rows: int, width: int, turn: int) -> None:
         """Add the blocks that start in the first `_BAND` of these `rows` to the totals and the weights."""
@@ -117,22 +102,22 @@ def _shrinker(blocks: Blocks) -> Callable:
                 store(energy, (0,), 0.5 * (load(energy, (1,)) + load(energy, (size,))))
                 kept = splat(least_kept)
                 for k in range(size):
-                    energies = (
-                        load_many(energy, (abs(k - 1) * size,), LANES, size),
-                        load_many(energy, (k * size,), LANES, size),
-                        load_many(energy, ((size - 1 - abs(size - 2 - k)) * size,), LANES, size),
-                    )
-                    own = load_many(mixture, (0, k * column), LANES, size)
-                    context = load_many(mixture, (1, k * column), LANES, size)
-                    row, kept = _shrunk(load_many(block, (k * size,), LANES, size), energies, own, context, kept)
-                    store_many(block, (k * size,), LANES, row)
+                    above, at, below = abs(k - 1) * size, k * size, (size - 1 - abs(size - 2 - k)) * size
+                    before, here = load(energy, (at + 1,)), load(energy, (at,))
+                    for i in range(size):
+                        after = load(energy, (at + size - 1 - abs(size - 2 - i),))
+                        around = (load(energy, (above + i,)) + load(energy, (below + i,))) + (before + after)
+                        strength = (here + around * beside) * sensitivities[np.uint64(at + i)]
+                        gain = 1 - 1 / (strength * strength + 1)
+                        store(block, (at + i,), load(block, (at + i,)) * gain)
+                        before, here, kept = here, after, kept + gain * gain
                 store(block, (0,), mean)
                 trust = weight / kept
                 shares = scaled(load_many(spread, (0,), LANES, size), trust * (trust + EVEN_TRUST))
                 for k in range(size):
-                    row, at = idct(load_many(block, (k * size,), LANES, size)), (x * size + k,)
+                    row, to = idct(load_many(block, (k * size,), LANES, size)), (x * size + k,)
                     store_many(
-                        band_totals, at, column, add_products(load_many(band_totals, at, column, size), row, shares)
+                        band_totals, to, column, add_products(load_many(band_totals, to, column, size), row, shares)
                     )
                 store_many(band_weights, (x,), LANES, add_scaled(load_many(band_weights, (x,), LANES, size), shares, 1))
             shares = load_many(spread, (0,), LANES, size)

@@ -18,7 +18,7 @@ from tilerestore.model.smoothing import doubled, halved, smooth
 from tilerestore.restoration.data_step import DataStep
 from tilerestore.restoration.denoise import denoise
 from tilerestore.restoration.observation import Observation
-from tilerestore.simd import LANES, load, maximum, store
+from tilerestore.simd import LANES, exp, load, maximum, store
 
 _FEWEST_ROUNDS, _MOST_ROUNDS, _STRAGGLING_ROUNDS = 7, 14, 16
 _MOST_STEPS, _MOST_NARROW_STEPS, _MOST_COSTLY_STEPS = 24, 10, 6
@@ -35,6 +35,13 @@ def _add_scaled(base: Rows, scale: float, change: Rows) -> None:
     for y in range(len(base)):
         for x in range(0, base.shape[1], LANES):
             store(change, (y, x), load(base, (y, x)) + scale * load(change, (y, x)))
+
+
+@kernel
+def _set_variance(first: Rows, change: Rows, progress: float, variance: Rows) -> None:
+    for y in range(len(first)):
+        for x in range(0, first.shape[1], LANES):
+            store(variance, (y, x), exp(load(first, (y, x)) + progress * load(change, (y, x))))
 
 
 @kernel
@@ -99,7 +106,7 @@ def _schedule(observations: Sequence[Observation]) -> tuple[np.ndarray, np.ndarr
     gentlest = np.float32(np.log(_LAST**2 * breadth(observations) ** (2 * _BY_BREADTH) / 64**_BY_CONTRAST))
     last = gentlest + (1 - _BY_CONTRAST) * np.log(noise) + _BY_CONTRAST * contrast
     first = np.maximum(contrast + np.float32(2 * np.log(_FIRST)), last)
-    return first, last - first
+    return np.asarray(first, np.float32), np.asarray(last - first, np.float32)
 
 
 def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.ndarray]:
@@ -114,8 +121,7 @@ def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.n
     momentum = _MOMENTUM * min(float(np.min(observations[0].channel.psf.breadths)) / 0.8, 1)
     for turn in range(rounds):
         progress, last = (turn / (rounds - 1)) ** 0.45, turn == rounds - 1
-        np.multiply(change, progress, out=variance)
-        np.exp(np.add(variance, first, out=variance), out=variance)
+        _set_variance(first, change, progress, variance)
         fitted = []
         for observation, step, scene in zip(observations, steps, scenes):
             blurred, freedom = observation.blur.forward(scene), variance[observation.inner]

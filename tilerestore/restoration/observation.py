@@ -216,13 +216,14 @@ class Observation:
         channel, recorded = self.channel, self.recorded[self.inner]
         clean = channel.sensor.record(blurred * np.float32(channel.unit))
         spread = channel.spread(clean) * (self._roughness[self.inner] if np.ndim(self._roughness) else 1)
-        anchor = recorded + np.minimum(np.maximum(clean - recorded, -_TRUSTED * spread), _TRUSTED * spread)
-        exposure, slope = channel.sensor.tangent(anchor, spread)
+        offset = np.clip(clean - recorded, -_TRUSTED * spread, _TRUSTED * spread)
+        exposure, slope = channel.sensor.tangent(recorded + offset, spread)
         target, precision = simd.empty(*recorded.shape), simd.empty(*recorded.shape)
-        np.divide(exposure + (recorded - anchor) * slope, np.float32(channel.unit), out=target)
+        offset *= slope
+        np.multiply(np.subtract(exposure, offset, out=offset), np.float32(1 / channel.unit), out=target)
         power = channel.noise.grain.peak if channel.noise.grain else 1
-        variance = np.square(slope * (spread * math.sqrt(power) / channel.unit)) + np.float32(LARGEST**-2)
-        np.divide(self.usable[self.inner], variance, out=precision)
+        variance = (slope * (spread * math.sqrt(power) / channel.unit)) ** 2 + np.float32(LARGEST**-2)
+        np.divide(np.float32(1) if self.usable.all() else self.usable[self.inner], variance, out=precision)
         if self.saturated is not None:
             precision *= ~self.saturated[self.inner] | (clean < recorded)  # A bound says nothing once it is met.
         if channel.noise.law.outliers:  # The estimate has an error of its own, taken to be as large as the noise.

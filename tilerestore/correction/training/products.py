@@ -45,10 +45,10 @@ def _sum(vectors: Sequence[Vector]) -> Vector:
 
 
 @helper
-def _add_products(design: np.ndarray, filled: int, blocks: np.ndarray) -> None:
+def _add_products(design: np.ndarray, filled: int, users: np.ndarray, blocks: np.ndarray) -> None:
     for i in range(len(design)):
         for j in range(i + 1):
-            for row in range(0, _WIDE, _TALL):
+            for row in range(0, _WIDE if users[i] & users[j] else 0, _TALL):
                 totals, at = _block_of(0.0), (i, j, row * _WIDE)
                 for k in range(filled):
                     rows = load_many(design, (i, k, row * LANES), LANES, _TALL)
@@ -86,7 +86,9 @@ def _accumulate(
     count, height = -(-len(terms) // _WIDE), len(parts) // len(out)
     design = scratch(count * _CHUNK * _WIDE).reshape(count, _CHUNK, _WIDE * LANES)
     blocks, taken = scratch(count * count * _WIDE // _TALL).reshape(count, count, _WIDE * _WIDE), scratch(1)
-    filled = 0
+    users, filled = np.zeros(count, np.int64), 0  # A bit for each pixel. Blocks with none in common are not needed.
+    for n, term in enumerate(parts.ravel()):
+        users[term // _WIDE] |= 1 << (n // (2 * len(out)))
     for start in starts:
         for at in range(start, start + length, LANES):
             weight = minimum(maximum(start + length - at - load(_LANE_NUMBERS, (0,)), 0), 1)
@@ -102,9 +104,9 @@ def _accumulate(
                 store(weights, (row,), load(weights, (row,)) - weight)
             filled += 1
             if filled == _CHUNK:
-                _add_products(design, filled, blocks)
+                _add_products(design, filled, users, blocks)
                 filled = 0
-    _add_products(design, filled, blocks)
+    _add_products(design, filled, users, blocks)
     _add_each_pixel(blocks, parts, out)
 
 
@@ -119,14 +121,13 @@ class Stack(NamedTuple):
 
     @classmethod
     def of(cls, features: np.ndarray, zero: int, height: int, pitch: int) -> Stack:
-        """Share out `features`, which are a pixel's own terms. The value at the offset `zero` is always 0."""
-        moved = np.where(features == zero, zero, features + pitch * np.arange(height)[:, None, None])
+        """Share out `features`, a pixel's own terms. From the offset `zero` on, which holds 0, values are constants."""
+        moved = np.where(features >= zero, features, features + pitch * np.arange(height)[:, None, None])
         # Terms are measured from the middle pixel of their channel, so that they stay small and precise.
         anchors = np.where(np.isin(features[:, 0], features[:, 1]), features[:, 0], features[:, 1])[:, None]
         anchors = np.where(anchors == zero, zero, anchors + pitch * (height // 2))
-        pairs = np.stack(np.broadcast_arrays(moved, anchors), -1).reshape(-1, 2)
-        terms, parts = np.unique(pairs, axis=0, return_inverse=True)
-        return cls(height, pitch, terms, parts.reshape(-1, 2))
+        terms, parts = np.unique((moved + 1j * anchors).ravel(), return_inverse=True)
+        return cls(height, pitch, np.column_stack([terms.real, terms.imag]).astype(np.int64), parts.reshape(-1, 2))
 
     def cost(self, pixels: int) -> float:
         """Return about twice the multiply-adds that a cell takes."""
