@@ -30,15 +30,23 @@ class Dust:
     def softened(planes: np.ndarray) -> np.ndarray:
         return np.array([smooth(plane, 1.5) for plane in planes])
 
-    def miss(self, seen: np.ndarray, shown: np.ndarray) -> np.ndarray:
-        """Return the difference, less what blur could explain at the reference's edges."""
+    def miss(self, seen: np.ndarray, shown: np.ndarray, floor: float = -np.inf) -> np.ndarray:
+        """Return the difference, less what blur could explain at the reference's edges. Below `floor`, it is rough."""
         expected = np.einsum("c...,co->o...", shown, self.matrix[:-1]) + self.matrix[-1][:, None, None]
-        difference = np.abs(self.softened(np.nan_to_num(seen - expected))).mean(0)
-        soft = self.softened(np.nan_to_num(expected))
+        difference = np.abs(self.softened(_known(seen - expected))).mean(0)
+        if difference.max() <= floor:
+            return difference
+        soft = self.softened(_known(expected))
         return difference - 1.5 * smooth(np.abs(soft - self.softened(soft)).mean(0), 1.5)
 
     def found(self, seen: np.ndarray, shown: np.ndarray) -> np.ndarray:
-        return smooth((self.miss(seen, shown) > self.limit).astype(np.float32), 1.0) > 0
+        specks = self.miss(seen, shown, self.limit) > self.limit
+        return smooth(specks, 1.0) > 0 if specks.any() else specks
+
+
+def _known(values: np.ndarray) -> np.ndarray:
+    values[~np.isfinite(values)] = 0
+    return values
 
 
 @dataclass(frozen=True)
