@@ -94,6 +94,14 @@ def test_tiled_fft_is_a_convolution(taps, shape):
     assert_allclose(out, signal.fftconvolve(source.astype(float), taps, "valid"), atol=1e-5)
 
 
+@pytest.mark.parametrize(("sigma", "shape"), [(1.0, (5, 40)), (3.0, (33, 21))])
+def test_a_squared_filter_is_the_adjoint_and_then_the_filter(sigma, shape):
+    taps = np.pad(signal.convolve2d(gaussian_taps(sigma), np.outer([1, 3], [2, 1, 1]) / 16), ((1, 0), (0, 0)))
+    source = noise(*np.add(shape, 2 * np.subtract(taps.shape, 1)))
+    expected = signal.convolve2d(signal.correlate2d(source, taps, "valid"), taps, "valid")
+    assert_allclose(Filter(taps).squared(source), expected, atol=5e-5)
+
+
 def test_the_gram_of_a_slowly_changing_psf_is_close_to_the_true_one():
     blur = Blur(GaussianPSF([[1.0, 1.1], [1.05, 1.15]]), Window.whole((300, 300)), (300, 300))
     padded, values = blur.padded()
