@@ -87,6 +87,16 @@ def test_an_off_centre_lens_leaves_a_sub_pixel_residual():
     assert np.abs(corrector.filters[0].weights).max() < 150  # This capture has no noise to hold them down.
 
 
+@pytest.mark.parametrize("noise", [0, 0.03])
+def test_a_cleaner_capture_never_gives_a_worse_corrector(noise):
+    def trained_with(noise):
+        blurred, photo = (ndimage.gaussian_filter(image * 1.0, (1.5, 1.5, 0)) for image in (CHART, PHOTO))
+        capture = blurred + noise * np.random.default_rng(1).normal(size=blurred.shape)
+        return error(fit(capture, size=None, register=False), photo)
+
+    assert trained_with(noise) < trained_with(0.3)
+
+
 def test_dust_on_the_chart_leaves_no_ghost():
     dusty, (y, x) = CHART.astype(float), np.indices(SHAPE)
     for cy, cx in np.random.default_rng(0).integers(20, 240, (20, 2)):

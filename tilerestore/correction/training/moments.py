@@ -14,6 +14,8 @@ from tilerestore.correction.training.products import Stack
 from tilerestore.simd import LANES
 from tilerestore.window import Shape, Window
 
+_RIDGE = 5e-6  # Just above the rounding of float32 sums, which would otherwise decide the finest weights.
+
 
 @dataclass(frozen=True)
 class Design:
@@ -121,7 +123,7 @@ def solve(moments: np.ndarray, unknowns: int) -> np.ndarray:
     """Return the least-squares solutions (..., unknown, output). A trace of ridge settles what the data leave free."""
     gram = moments[..., :unknowns, :unknowns].astype(float)
     diagonal = np.einsum("...ii->...i", gram)
-    diagonal += 1e-8 * diagonal + 1e-12 * diagonal[..., -1:] + 1e-30
+    diagonal += _RIDGE * diagonal + 1e-12 * diagonal[..., -1:] + 1e-30
     return np.linalg.solve(gram, moments[..., :unknowns, unknowns:])
 
 
