@@ -43,7 +43,9 @@ def seconds_in(name, run):
 
 
 def dct_operations(size):
-    return 1 if size == 1 else size + size // 2 * (size - 1) + dct_operations(size // 2)
+    """Sums and differences, then half a transform for each. The odd half of the largest is split by rotations."""
+    odd = 3 * 8 + 2 * (dct_operations(4) - 1) + 6 if size == 16 else size // 2 * (size - 1)
+    return 1 if size == 1 else size + odd + dct_operations(size // 2)
 
 
 def denoise_operations(blocks):
@@ -55,6 +57,13 @@ def denoise_operations(blocks):
 def scan_operations(particles, window):
     """Predict, blur and move 3 x 3 pixels, for each particle and for their mean. Then two sums of squares."""
     return (particles + 1) * (9 + 2 * window**2 + 9 * 4) + 4 * particles
+
+
+def stack_operations(size, height=4):
+    """A stack's rows of three channels multiply where one pixel's filter covers both, and all with the rest."""
+    rows, row, rest = np.arange(size + height - 1), 3 * size, 3 * height + 5
+    pairs = np.sum(np.abs(rows[:, None] - rows) < size)
+    return (pairs * row**2 + 2 * rest * size * row + rest**2) / height
 
 
 def main():
@@ -79,7 +88,7 @@ def main():
         "DCT shrinkage": ("_denoise", sum(map(denoise_operations, SIZES)), lambda: denoise(picture.copy(), ones, 0)),
         "Look-alikes": ("_average", 96 * 25, lambda: lookalike_mean(picture, picture, ones, 5, 0.5)),
         "Corrector's filter, 7 x 7 x 3": ("_filter", 2 * 147 * 3, lambda: corrector.apply(capture, channel_axis=-1)),
-        "Corrector's normal equations": ("_accumulate", 151 * 152, fit),
+        "Corrector's normal equations": ("_accumulate", 2 * stack_operations(7), fit),  # It fits twice.
     }
     peak = 2 * LANES * CHAINS * TURNS / seconds_in("_peak", lambda: _peak(np.ones(CHAINS * LANES, np.float32), 0.5))
     print(f"Peak: {peak / 1e9:.0f} GFLOP/s\n\n| Kernel | GFLOP/s | Share of peak |\n| --- | --- | --- |")
