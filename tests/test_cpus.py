@@ -10,6 +10,7 @@ import numpy as np
 from tilerestore.simd import LANES
 
 TESTS = Path(__file__).parent
+ONLY_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,-avx512f"}
 WHOLE_JOBS = """
 import sys, numpy as np, tilerestore as tr
 model, chart = tr.Degradation(tr.GaussianPSF([[1, 1.3]]), noise=3), np.asarray(tr.make_chart((192, 600)))
@@ -33,7 +34,7 @@ def python(*arguments, **environment):
 
 def test_kernels_match_numpy_with_the_other_width_of_vector():
     """Scalar indexing is bounds-checked in the same run."""
-    target = {"TILERESTORE_LANES": "8" if LANES == 16 else "16", "NUMBA_BOUNDSCHECK": "1"}
+    target = {"NUMBA_BOUNDSCHECK": "1"} | (ONLY_AVX2 if LANES == 16 else {"TILERESTORE_LANES": "16"})
     files = [str(path) for path in (*TESTS.glob("test_*kernels.py"), TESTS / "test_bootstrap.py")]
     done = python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, **target)
     assert done.returncode == 0, done.stdout
