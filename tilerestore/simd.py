@@ -1,7 +1,7 @@
 """An explicit vector of floats for Numba kernels, as wide as the CPU's registers: 16 with AVX-512, and otherwise 8.
 
-Kernels are written for either width, and their results differ only by rounding. Vectors mix with
-numbers in ``+ - * /``. Loads and stores are never bounds-checked, and need the last axis to be contiguous.
+Kernels are written for either width, and their results differ only by rounding. Vectors mix with numbers in
+``+ - * /``. Loads and stores are never bounds-checked, and need the last axis to be contiguous.
 """
 
 from __future__ import annotations

@@ -223,7 +223,7 @@ class Observation:
         np.multiply(np.subtract(exposure, offset, out=offset), np.float32(1 / channel.unit), out=target)
         power = channel.noise.grain.peak if channel.noise.grain else 1
         variance = (slope * (spread * math.sqrt(power) / channel.unit)) ** 2 + np.float32(LARGEST**-2)
-        np.divide(np.float32(1) if self.usable.all() else self.usable[self.inner], variance, out=precision)
+        np.divide(self.usable[self.inner], variance, out=precision)
         if self.saturated is not None:
             precision *= ~self.saturated[self.inner] | (clean < recorded)  # A bound says nothing once it is met.
         if channel.noise.law.outliers:  # The estimate has an error of its own, taken to be as large as the noise.

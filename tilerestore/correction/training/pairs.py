@@ -45,6 +45,7 @@ class Dust:
 
 
 def _known(values: np.ndarray) -> np.ndarray:
+    """Zero what is not finite, in place. `numpy.nan_to_num` takes several times as long."""
     values[~np.isfinite(values)] = 0
     return values
 

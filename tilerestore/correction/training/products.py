@@ -83,6 +83,7 @@ def _add_each_pixel(blocks: np.ndarray, parts: np.ndarray, out: np.ndarray) -> N
 def _accumulate(
     values: Floats1, weights: Floats1, terms: Ints2, parts: Ints2, starts: Ints1, length: int, pitch: int, out: Floats2
 ) -> None:
+    """Add the products of the features, which are differences of `terms`, as `Stack.add` says."""
     count, height = -(-len(terms) // _WIDE), len(parts) // len(out)
     design = scratch(count * _CHUNK * _WIDE).reshape(count, _CHUNK, _WIDE * LANES)
     blocks, taken = scratch(count * count * _WIDE // _TALL).reshape(count, count, _WIDE * _WIDE), scratch(1)
@@ -126,11 +127,12 @@ class Stack(NamedTuple):
         # Terms are measured from the middle pixel of their channel, so that they stay small and precise.
         anchors = np.where(np.isin(features[:, 0], features[:, 1]), features[:, 0], features[:, 1])[:, None]
         anchors = np.where(anchors == zero, zero, anchors + pitch * (height // 2))
+        # As complex numbers, pairs are sorted much faster than as rows.
         terms, parts = np.unique((moved + 1j * anchors).ravel(), return_inverse=True)
         return cls(height, pitch, np.column_stack([terms.real, terms.imag]).astype(np.int64), parts.reshape(-1, 2))
 
     def cost(self, pixels: int) -> float:
-        """Return about twice the multiply-adds that a cell takes."""
+        """Return about twice the multiply-adds that a cell takes: the products, and reading out each pixel's."""
         return len(self.terms) ** 2 * pixels / self.height + 40 * len(self.parts) ** 2 / self.height
 
     def add(self, values: np.ndarray, weights: np.ndarray, starts: np.ndarray, length: int, out: np.ndarray) -> None:
