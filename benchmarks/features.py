@@ -87,7 +87,7 @@ def features():
         "RGB": restoring(*one, colour=True),
         "degrade": degrading(*one, "degrade"),
         "degrade grid": degrading(tr.PSFGrid(GRID), "grid.npy", "pylops"),
-        "estimate": Feature(tr.estimate_noise, [], "wavelet"),
+        "estimate": Feature(tr.estimate_noise, ["estimate", "IN", "--psf", "sigma:1"], "wavelet"),
         "register": Feature(register, [], "flow", True),
         "fit": Feature(fit, fitting, "blas", True),
         "correct": Feature(correct, ["correct", "IN", "OUT", "--corrector", "camera.zarr"], "opencv", True),

@@ -127,7 +127,7 @@ def files(peer, source):
     image = da.from_zarr(pixels, chunks=(3,) * colour + (TILE, TILE))
     if peer.depth is None:
         result = peer.run(image.compute())
-        if result is None:
+        if not isinstance(result, np.ndarray):  # Fitting and estimating give no image.
             return
         image = da.from_array(result)
     elif peer.depth:

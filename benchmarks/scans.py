@@ -39,4 +39,5 @@ def measure(*arguments):
 
 
 def command(*arguments):
-    return measure("-m", "tilerestore", *arguments, "--quiet", "--overwrite")
+    quiet = [] if arguments[0] == "estimate" else ["--quiet"]  # It shows no progress, so it has no such option.
+    return measure("-m", "tilerestore", *arguments, *quiet, "--overwrite")

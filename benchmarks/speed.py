@@ -125,7 +125,7 @@ def row(name, feature, side, striped):
             return command(*arguments)
 
         cells[2] = cell(best_of(afresh), peer_files)
-        shutil.rmtree(f"{name}.zarr")
+        shutil.rmtree(f"{name}.zarr", ignore_errors=True)
     print(f"| {name} | {side} | {' | '.join(cells)} | {PEERS[feature.peer].title} |", flush=True)
 
 
