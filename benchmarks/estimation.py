@@ -23,13 +23,10 @@ def edge(seed):
 
 def trial(truth, sigma, noise):
     """Return the relative errors of the noise's level and of the FWHM, and the gains in dB with and without truth."""
-    model = tr.Degradation(tr.GaussianPSF(sigma), noise=noise)
+    model = tr.Degradation(tr.GaussianPSF(sigma), noise=noise, tolerance=0)
     scan = tr.degrade(truth, model)
     level = tr.estimate_noise(scan).std / model.noise.std - 1
-    try:
-        psf = tr.estimate_psf(scan)
-    except tr.InputError:
-        return level, np.nan, np.nan, np.nan
+    psf = tr.estimate_psf(scan)
     gains = [psnr(truth, tr.restore(scan, each)) - psnr(truth, scan) for each in (model, tr.Degradation(psf))]
     return level, psf.fwhm / model.psf.fwhm - 1, *gains
 
@@ -37,12 +34,12 @@ def trial(truth, sigma, noise):
 def main():
     pictures = {"stars": stars(0), "slanted edge": edge(0)} | {name: picture(name, 512) for name in CORNERS}
     noises = {"white": 2.0, "grain": tr.CorrelatedNoise(3.0, grain=0.7)}
-    print("| Picture | Noise | Level | FWHM | Gain, true model | Gain, estimates |\n" + "| --- " * 6 + "|")
+    print("| Picture | Noise | Level | FWHM | Gain, true model | Gain, estimates | Its worst |\n" + "| --- " * 7 + "|")
     for name, truth in pictures.items():
         for kind, noise in noises.items():
-            level, width, known, estimated = np.transpose([trial(truth, sigma, noise) for sigma in (1.0, 1.5, 2.5)])
-            errors = [", ".join("refused" if np.isnan(e) else f"{e:+.0%}" for e in each) for each in (level, width)]
-            gains = [f"{np.nanmean(each):.1f}" if np.isfinite(each).any() else "" for each in (known, estimated)]
+            level, width, known, found = np.transpose([trial(truth, sigma, noise) for sigma in (1.0, 1.5, 2.5)])
+            errors = [", ".join(f"{error:+.1%}" for error in each) for each in (level, width)]
+            gains = [f"{gain:.1f}" for gain in (known.mean(), found.mean(), found.min())]
             print(f"| {name} | {kind} | {' | '.join(errors + gains)} |")
 
 

@@ -55,13 +55,6 @@ def fit(image, register=False):
     return tr.fit_corrector(references=["chart.tif"], captures=[image], **options)
 
 
-def register(image):
-    from tilerestore.correction.registration.dense import register
-    from tilerestore.tiling.containers import as_image
-
-    return register([as_image("chart.tif").raster], [as_image(image, 0).raster])
-
-
 @functools.cache
 def corrector():
     return tr.Corrector.load("camera.zarr")
@@ -77,6 +70,7 @@ def features():
     fitting += ["--size", 7, "--cell", 64, "--stages", "none", "--no-register"]
     return {
         "particle": restoring(*one),
+        "no options": Feature(tr.restore, ["restore", "IN", "OUT"], "lucy one"),
         "iterative": restoring(*one, method="iterative"),
         "wiener": restoring(*one, "wiener", "wiener"),
         "bootstrap": restoring(*one, method="bootstrap", largest=512),
@@ -88,7 +82,6 @@ def features():
         "degrade": degrading(*one, "degrade"),
         "degrade grid": degrading(tr.PSFGrid(GRID), "grid.npy", "pylops"),
         "estimate": Feature(tr.estimate_noise, ["estimate", "IN", "--psf", "sigma:1"], "wavelet"),
-        "register": Feature(register, [], "flow", True),
         "fit": Feature(fit, fitting, "blas", True),
         "correct": Feature(correct, ["correct", "IN", "OUT", "--corrector", "camera.zarr"], "opencv", True),
         "convert": Feature(None, ["convert", "IN", "OUT"], "copy"),

@@ -13,12 +13,11 @@ import dask
 import numpy as np
 
 import tilerestore as tr
-from tilerestore import simd
-from tilerestore.jit import Floats1, kernel
-from tilerestore.model.filters import Filter, gaussian_taps
-from tilerestore.restoration.denoise import SIZES, denoise
-from tilerestore.restoration.lookalikes import lookalike_mean
-from tilerestore.simd import LANES, add_scaled, load_many, store_many
+from tilerestore.kernels import simd
+from tilerestore.kernels.filters import Filter, gaussian_taps
+from tilerestore.kernels.jit import Floats1, kernel
+from tilerestore.kernels.simd import LANES, add_scaled, load_many, store_many
+from tilerestore.restoration.network import STAGES
 
 SIDE, TURNS, CHAINS = 512, 10**7, 12
 MODEL = tr.Degradation(tr.GaussianPSF(0.9), noise=1)  # Its scan has a window of 5 px.
@@ -42,16 +41,10 @@ def seconds_in(name, run):
     return min(times)
 
 
-def dct_operations(size):
-    """Sums and differences, then half a transform for each. The odd half of the largest is split by rotations."""
-    odd = 3 * 8 + 2 * (dct_operations(4) - 1) + 6 if size == 16 else size // 2 * (size - 1)
-    return 1 if size == 1 else size + odd + dct_operations(size // 2)
-
-
-def denoise_operations(blocks):
-    """Columns are transformed once for each row of blocks. Shrinking takes 17 operations a coefficient."""
-    size, both_ways = blocks.size, 2 * dct_operations(blocks.size)
-    return (both_ways + 4 * size + (size * both_ways + 17 * size**2) / blocks.across) / blocks.down
+def layer_operations():
+    """A pixel's share of the guide's 3 x 3 layers in Winograd's form, which takes 36 products for 16 pixels."""
+    layers = {2: (16 * 32, 32 * 16), 4: (48 * 48, 48 * 48), 8: (64 * 64,)}
+    return STAGES * sum(2 * sum(pairs) * 36 / 16 / step**2 for step, pairs in layers.items())
 
 
 def scan_operations(particles, window):
@@ -68,7 +61,6 @@ def stack_operations(size, height=4):
 
 def main():
     random = np.random.default_rng(0)
-    picture, ones = simd.filled(random.random((SIDE, SIDE))), simd.filled(1.0, SIDE, SIDE)
     blur, wide = Filter(random.random((9, 9))), simd.filled(random.random((SIDE + 52, SIDE + 52)))
     gaussian, large = Filter(gaussian_taps(2)), Filter(random.random((53, 53)))
     out = simd.empty(SIDE, SIDE)
@@ -85,8 +77,7 @@ def main():
         "Separable convolution, 17 x 17": ("_correlate_separable", 4 * 17, lambda: gaussian(wide[:528, :528], out)),
         "Tiled FFT, 53 x 53": ("_convolve", 5 * 16 + 3, lambda: large(wide, out)),
         "Particle scan": ("scan_rows", scan_operations(16, 5), lambda: tr.restore(capture[..., 0], MODEL)),
-        "DCT shrinkage": ("_denoise", sum(map(denoise_operations, SIZES)), lambda: denoise(picture.copy(), ones, 0)),
-        "Look-alikes": ("_average", 96 * 25, lambda: lookalike_mean(picture, picture, ones, 5, 0.5)),
+        "The guide's 3 x 3 layers": ("convolve", layer_operations(), lambda: tr.restore(capture[..., 0], MODEL)),
         "Corrector's filter, 7 x 7 x 3": ("_filter", 2 * 147 * 3, lambda: corrector.apply(capture, channel_axis=-1)),
         "Corrector's normal equations": ("_accumulate", 2 * stack_operations(7), fit),  # It fits twice.
     }

@@ -83,19 +83,6 @@ def blas_fit(image):
         np.linalg.solve(design.T @ design, design.T @ image[cell].reshape(3, -1).T)
 
 
-def sift_and_flow(image):
-    """Return OpenCV's homography, and its fastest dense flow after it."""
-    import cv2
-
-    chart, capture = np.ascontiguousarray(tifffile.imread("chart.tif")[..., 1]), (image[1] >> 8).astype(np.uint8)
-    small = [cv2.resize(each, (720, 720), interpolation=cv2.INTER_AREA) for each in (chart, capture)]
-    (ours, a), (theirs, b) = (cv2.SIFT_create(4000).detectAndCompute(each, None) for each in small)
-    pairs = np.array([(ours[m.queryIdx].pt, theirs[m.trainIdx].pt) for m in cv2.BFMatcher(crossCheck=True).match(a, b)])
-    homography = cv2.findHomography(*(pairs.swapaxes(0, 1) * len(chart) / 720), cv2.RANSAC, 0.02 * len(chart))[0]
-    warped = cv2.warpPerspective(capture, homography, chart.shape[::-1], flags=cv2.WARP_INVERSE_MAP)
-    return cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(chart, warped, None)
-
-
 def wavelet_noise(image):
     """Return the usual estimate, which reads every pixel: the median size of the finest diagonal detail."""
     image = image.astype(np.float32)
@@ -111,7 +98,6 @@ PEERS = {
     "degrade": Peer("OpenCV and NumPy", blur_and_noise, 4),
     "pylops": Peer("PyLops", pylops_grid, None),
     "wavelet": Peer("NumPy wavelet median", wavelet_noise, None),
-    "flow": Peer("OpenCV SIFT and DIS", sift_and_flow, None),
     "blas": Peer("BLAS normal equations", blas_fit, None),
     "opencv": Peer("OpenCV", opencv_chain, 16),
     "copy": Peer("tifffile and Dask", lambda block: block, 0),

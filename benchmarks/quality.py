@@ -48,7 +48,7 @@ def tuned_peer(truth, inverted, sigma):
 
 def measure(truth, sigma, snr):
     """Return the gains in dB over the inverted curve of the peer, the guide and the default, and the coverage."""
-    model = tr.Degradation(tr.GaussianPSF(sigma), sensor=FILM, noise=0)
+    model = tr.Degradation(tr.GaussianPSF(sigma), sensor=FILM, noise=0, tolerance=0)
     model = model.replace(noise=float(tr.degrade(truth, model).std()) / 10 ** (snr / 20))
     scan = tr.degrade(truth, model)
     result, std = tr.restore(scan, model, domain="exposure", return_std=True)

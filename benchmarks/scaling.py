@@ -1,6 +1,6 @@
 """Memory against size, speed against workers, and the scheduler's cost per task.
 
-python benchmarks/scaling.py [memory] [workers] [scheduler] [gigapixel]
+python benchmarks/scaling.py [memory] [tiff] [workers] [scheduler] [gigapixel] [dust]
 """
 
 import sys
@@ -11,14 +11,15 @@ from pathlib import Path
 import numpy as np
 import zarr
 from scans import MODEL, OPTIONS, command, scan
+from scipy import ndimage
 
 import tilerestore as tr
 from tilerestore.io.raster import Layout
-from tilerestore.tiling.clusters import Cluster
 from tilerestore.tiling.graph import TileGraph
 from tilerestore.tiling.operation import Job, Operation
 from tilerestore.tiling.plan import make_plan
-from tilerestore.tiling.schedulers import run_graph
+from tilerestore.tiling.running.clusters import Cluster
+from tilerestore.tiling.running.schedulers import run_graph
 
 
 def restore(folder, height, width, *options):
@@ -36,6 +37,28 @@ def memory(folder):
 def gigapixel(folder):
     seconds, peak = restore(folder, 32000, 32000, "--memory", "2GB")
     print(f"1,024 MP with --memory 2GB: {peak:.0f} MB, {seconds:.0f} s")
+
+
+def tiff(folder):
+    peaks = []
+    for width in (512, 4096, 40960):  # The first compiles.
+        tr.save_image(scan(min(width, 4096), width), source := folder / f"{width}.tif")
+        peaks.append(command("restore", source, folder / f"{width}.zarr", *OPTIONS)[1])
+    print("Peak MB from a tiled TIFF at 4,096 px square, and ten times as wide: {:.0f}, {:.0f}".format(*peaks[1:]))
+
+
+def dust(folder, side=4096):
+    random = np.random.default_rng(0)
+    film = 9e5 * np.asarray(scan(side, side, colour=True)).clip(500) ** -0.5
+    clear = 1 - 0.8 * ndimage.maximum_filter(random.random((side, side)) < 1e-4, 3)
+    pixels = np.stack([*film, 40000 * film[0] ** 0.04 + random.normal(0, 200, clear.shape)]) * clear
+    tr.save_image(pixels.astype(np.uint16), folder / "in.tif", channel_axis=0)
+    options = ["--film", "gamma:0.6", "--psf", "sigma:1", "--domain", "display", "--dust"]
+    left, removed = (
+        command("restore", folder / "in.tif", folder / f"{each}.zarr", *options, each)[0]
+        for each in ("none", "infrared")
+    )
+    print(f"Removing dust at {side} px adds {removed / left - 1:.0%} to {left:.1f} s")
 
 
 def workers(folder):
@@ -79,8 +102,7 @@ def scheduler(folder):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("memory", "workers", "scheduler", "gigapixel"):
+    measures = {each.__name__: each for each in (memory, tiff, workers, scheduler, gigapixel, dust)}
+    for name in sys.argv[1:] or measures:
         with tempfile.TemporaryDirectory() as temporary:
-            {"memory": memory, "workers": workers, "scheduler": scheduler, "gigapixel": gigapixel}[name](
-                Path(temporary)
-            )
+            measures[name](Path(temporary))

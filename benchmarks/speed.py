@@ -1,6 +1,6 @@
 """Times every feature through NumPy, lazy Dask and the command line, beside its fastest peer.
 
-    python benchmarks/speed.py [--sides 512 4096 12000] [--features particle correct ...] [--striped]
+    python benchmarks/speed.py [--sides 512 4096 12000] [--features particle correct ...] [--striped] [--commands]
 
 Each figure comes from a fresh process with every core. Arrays are timed after a warm-up; commands are timed whole,
 start-up included, from a TIFF to a Zarr pyramid. Peers run under `map_overlap` where that helps them.
@@ -71,12 +71,8 @@ def timed_here(name, way, source):
         whole = peer.depth is None or pixels.shape[-1] <= TILE
         return peer.run(pixels) if whole else peer.tiled(da.from_array(pixels, name=False)).compute()
 
-    needs_whole = name in ("register", "fit", "correct") or image.shape[-1] <= TILE
-    run(
-        image
-        if (needs_whole and (way != "peer" or name == "register")) or name == "degrade grid"
-        else image[..., :1100, :1100]
-    )
+    needs_whole = name in ("fit", "correct") or image.shape[-1] <= TILE
+    run(image if (needs_whole and way != "peer") or name == "degrade grid" else image[..., :1100, :1100])
     seconds = []
     while sum(seconds) < 2:
         start = time.perf_counter()
@@ -99,18 +95,18 @@ def best_of(run):
 
 
 @functools.cache
-def peer_times(peer, source, side):
+def peer_times(peer, source, side, arrays):
     """Time a peer once for all the features that share it: on an array, and from file to file."""
     name, feature = next(item for item in features().items() if item[1].peer == peer)
     script = SCRIPT.with_name("peers.py")
-    return feature.ours and child(name, "peer", source), feature.command and best_of(
+    return arrays and feature.ours and child(name, "peer", source), feature.command and best_of(
         lambda: measure(script, peer, source)
     )
 
 
-def row(name, feature, side, striped):
+def row(name, feature, side, striped, arrays):
     source, cells = prepare(name, feature, side, striped), ["", "", ""]
-    peer, peer_files = peer_times(feature.peer, source, side)
+    peer, peer_files = peer_times(feature.peer, source, side, arrays)
 
     def cell(ours, theirs):
         return f"{ours[0]:.2f} s, {ours[1]:.0f} MB: **{theirs[0] / ours[0]:.1f}x**"
@@ -134,6 +130,7 @@ def main():
     parser.add_argument("--sides", nargs="+", type=int, default=[512, 4096, 12000])
     parser.add_argument("--features", nargs="+", choices=list(features()), default=list(features()))
     parser.add_argument("--striped", action="store_true", help="read TIFFs in strips rather than tiles")
+    parser.add_argument("--commands", action="store_true", help="time only the command line")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores. Each cell gives our time and peak memory, then the peer's time over ours.\n")
     print("| Feature | Side | NumPy | Lazy | Command | Peer |\n" + "| --- " * 6 + "|")
@@ -143,7 +140,7 @@ def main():
                 np.save(file, array)
             for name, feature in features().items():
                 if name in options.features and side <= feature.largest:
-                    row(name, feature, side, options.striped)
+                    row(name, feature, side, options.striped, not options.commands)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def test_scores_match_scikit_image_across_tiles():
         ("truth.tif notes.tif/out.tif --psf sigma:1", "cannot be written"),
         ("truth.tif truth.tif --psf sigma:1 --overwrite", "the input"),
         ("truth.tif psf.tif --psf psf.tif --overwrite", "the input"),
-        ("truth.tif out.zarr", "--psf"),
+        ("truth.tif out.zarr --psf disc:200", "the limit is 129"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(cli, folder, arguments, cause):

@@ -19,8 +19,8 @@ from pictures import photograph
 from processes import free_port, listens, running, wait_until
 
 import tilerestore as tr
-from tilerestore.tiling.clusters import Cluster
-from tilerestore.tiling.tls import SteadySecurity
+from tilerestore.tiling.running.clusters import Cluster
+from tilerestore.tiling.running.tls import SteadySecurity
 
 MODEL = tr.Degradation(tr.GaussianPSF(0.8), noise=2)
 OPTIONS = ["--psf", "sigma:0.8", "--noise", 2, "--tile", 512]
@@ -119,7 +119,7 @@ def test_planning_a_huge_scan_reads_a_bounded_sample(tmp_path):
     assert (plan.tasks, plan.output_bytes) == (98**2, 4 * 10**10)
     assert plan.memory < 2e9
     assert plan.seconds > 100
-    assert len(read) <= 4 * 25 + 2  # Each of 25 windows may touch four chunks.
+    assert len(read) <= 2 * 12 * 16  # Noise shows no picture, so all 12 rounds of 16 windows are searched for one.
 
 
 def test_memory_decides_workers_and_tiles_or_refuses(cli, tmp_path):
@@ -158,6 +158,7 @@ def bucket(monkeypatch):
         monkeypatch.setenv(f"AWS_{name}", value)
     with running([sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]):
         wait_until(lambda: listens(port))
+        s3fs.S3FileSystem.clear_instance_cache()  # They would remember another test's server.
         system = s3fs.S3FileSystem(use_listings_cache=False)
         system.mkdir("archive")
         yield system
@@ -185,3 +186,22 @@ def test_zarr_on_s3(cli, scan, bucket):
     assert cli("convert", source, output)[0] == 2
     assert cli("convert", source, output, "--overwrite")[0] == 0
     assert_array_equal(tr.open_image(output), scan)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_name_on_s3_is_no_pattern(bucket):
+    pixels = np.arange(64, dtype=np.uint8).reshape(8, 8)
+    for name, image in (("scan1", pixels), ("scan[1]", pixels + 1), ("scan[1]", pixels + 2)):
+        tr.save_image(image, f"s3://archive/{name}.zarr", overwrite=True)
+    assert_array_equal(tr.open_image("s3://archive/scan1.zarr"), pixels)
+    assert_array_equal(tr.open_image("s3://archive/scan[1].zarr"), pixels + 2)
+
+
+def test_slurm_in_a_folder_with_a_space_is_planned_for_the_workers_asked_for(cli, tmp_path, monkeypatch):
+    (tmp_path / "roll 7").mkdir()
+    monkeypatch.chdir(tmp_path / "roll 7")
+    options = ["--size", "2100x2100", "--channels", 1, "--scheduler", "slurm-rehearsal", "--json", "--timeout", 120]
+    assert json.loads(cli("chart", "a.zarr", *options, "--workers", 2)[1])["plan"]["workers"] == 2
+    assert "is allowed" in cli("chart", "b.zarr", *options, "--memory", "1MB", "--tile", 2048)[2]
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "gone"))
+    assert "A worker could not start" in cli("chart", "c.zarr", *options)[2]

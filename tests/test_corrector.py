@@ -62,16 +62,22 @@ def test_one_chart_corrects_a_photograph():
     "device",
     [
         lambda image: np.rot90(image),
-        lambda image: image[:, ::-1],
         lambda image: transform.rotate(image, 37, resize=True, order=3, cval=100, clip=False),
         lambda image: transform.rescale(image, 2.7, order=3, channel_axis=-1),
         lambda image: (np.clip(image / 255, 0, 1) ** (1 / 2.2) * 65535).astype(np.uint16),
     ],
-    ids=["quarter turn", "mirror", "37 degrees", "enlarged", "gamma"],
+    ids=["quarter turn", "37 degrees", "enlarged", "gamma"],
 )
 def test_any_rotation_scale_and_encoding(device):
     corrector = fit(device(tr.simulate_capture(CHART)))
     assert error(corrector, device(tr.simulate_capture(PHOTO, seed=1))) < 1.25 * usual()[1]
+
+
+def test_a_mirror_image_is_fitted_only_if_asked():
+    capture, scan = (tr.simulate_capture(each, seed=n)[:, ::-1] for n, each in enumerate((CHART, PHOTO)))
+    with pytest.raises(tr.InputError, match="--mirrored"):
+        fit(capture)
+    assert error(fit(capture, mirrored=True), scan) < 1.25 * usual()[1]
 
 
 def test_an_off_centre_lens_leaves_a_sub_pixel_residual():
@@ -196,7 +202,7 @@ def test_a_damaged_or_foreign_corrector_is_refused(tmp_path):
     shutil.rmtree(path / "chain.warp.values" / "c")
     with pytest.raises(tr.InputError, match="damaged"):
         tr.Corrector.load(path)
-    (path / "zarr.json").write_text((path / "zarr.json").read_text().replace('"format": 1', '"format": 9'))
+    (path / "zarr.json").write_text((path / "zarr.json").read_text().replace('"format": 2', '"format": 9'))
     with pytest.raises(tr.InputError, match="Upgrade"):
         tr.Corrector.load(path)
 
@@ -237,7 +243,7 @@ def test_a_scan_that_does_not_match_is_refused(scan, cause):
 
 def test_chart_fit_and_correct_commands(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert cli("chart", "chart.tif", "--size", "320x256")[0] == 0
+    assert cli("chart", "chart.tif", "--size", "320x256", "--medium", "display")[0] == 0
     assert_array_equal(tifffile.imread("chart.tif"), CHART)
     for name, picture in (("capture", CHART), ("scan", PHOTO)):
         tifffile.imwrite(f"{name}.tif", (tr.simulate_capture(picture) * 200).astype(np.uint16))

@@ -6,7 +6,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
-from tilerestore import simd
 from tilerestore.correction.filter_field import FilterField
 from tilerestore.correction.interleaving import copy_planes
 from tilerestore.correction.mesh import Grid, Mesh
@@ -16,6 +15,7 @@ from tilerestore.correction.stages import Colour, monomials
 from tilerestore.correction.training.moments import Design
 from tilerestore.correction.training.pairs import held_out
 from tilerestore.correction.warp import footprint, resample
+from tilerestore.kernels import simd
 from tilerestore.window import Window
 
 RANDOM = np.random.default_rng(0)

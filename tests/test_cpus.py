@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilerestore.simd import LANES
+from tilerestore.kernels.simd import LANES
 
 TESTS = Path(__file__).parent
 ONLY_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,-avx512f"}
@@ -52,8 +52,9 @@ def test_kernels_compile_once_and_survive_a_damaged_cache(tmp_path):
     first, second = (python("-c", SMALL_JOB, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert "Compiling" in first.stderr
     assert "Compiling" not in second.stderr
-    for index in tmp_path.rglob("*.nbi"):
-        index.write_bytes(b"")
+    for code in tmp_path.rglob("*.nbc"):
+        content = code.read_bytes()
+        code.write_bytes(content[:1024] + bytes(1024) + content[2048:])
     damaged, mended = (python("-c", SMALL_JOB, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert "Compiling" not in mended.stderr
     assert first.stdout == second.stdout == damaged.stdout == mended.stdout == "0.5\n"

@@ -30,7 +30,13 @@ def scans(tmp_path, monkeypatch):
     truth = tr.save_image(data.camera()[50:306, 120:376].astype(np.uint16) * 240, "truth.tif")
     tr.degrade(truth, tr.Degradation(tr.GaussianPSF(1.2), noise=300), out="scan.tif", dtype="uint16")
     scene = tr.degrade(data.astronaut()[:256, 100:356], tr.Degradation(tr.GaussianPSF(1.2), noise=0), channel_axis=-1)
-    tr.save_image((np.array([220, 140, 80]) * (1 - scene / 400)).astype(np.uint8), "negative.jpg", channel_axis=-1)
+    for n, frame in enumerate((scene, scene[::-1, :, ::-1]), 1):
+        negative = np.array([220, 140, 80]) * (1 - np.pad(frame, ((12, 12), (12, 12), (0, 0))) / 400)
+        tr.save_image(negative.astype(np.uint8), f"negatives/0{n}.jpg", channel_axis=-1)
+    dots = 200 - 150.0 * (np.hypot(*(np.indices((200, 260)) % 16 - 8)) < 3)
+    tr.degrade(dots, tr.Degradation(tr.GaussianPSF(0.8), noise=1), out="dots.tif")
+    stars = 100 + 5000 * (np.random.default_rng(0).random((200, 200)) < 0.002)
+    tr.degrade(stars, tr.Degradation(tr.GaussianPSF(1.2), noise=5), out="stars.fits")
     tr.save_image(tr.simulate_capture(tr.make_chart((300, 400))), "capture.tif", channel_axis=-1)
     tr.save_image(tr.simulate_capture(data.coffee()[:300, :400]), "photo.tif", channel_axis=-1)
     yield

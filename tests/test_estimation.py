@@ -14,7 +14,8 @@ from scipy import ndimage, special
 from skimage import data
 
 import tilerestore as tr
-from tilerestore.estimation.spectrum import frequencies, widest_blur
+from tilerestore.estimation.beads import cleaned
+from tilerestore.model.psf import EllipticalPSF, KernelPSF
 
 PLATE = Path(__file__).parents[2] / "shared/data/film/scans/plate_m67.fits"
 CAMERA = data.camera().astype(float)
@@ -27,7 +28,9 @@ def star_field(side=512, count=200):
 
 
 def recorded(truth, psf=1.3, noise=2.0, **options):
-    return tr.degrade(truth, tr.Degradation(tr.GaussianPSF(psf) if np.isscalar(psf) else psf, noise=noise, **options))
+    return tr.degrade(
+        truth, tr.Degradation(tr.GaussianPSF(psf) if isinstance(psf, int | float) else psf, noise=noise, **options)
+    )
 
 
 @pytest.mark.parametrize("grain", [0, 0.6, 0.9])
@@ -47,7 +50,7 @@ def test_noise_that_follows_the_signal_in_each_channel():
 
 
 def test_grain_is_not_sharpened_as_if_it_were_detail():
-    truth, model = photograph(), tr.Degradation(tr.GaussianPSF(1.2), noise=tr.CorrelatedNoise(6.0, 1.0))
+    truth, model = photograph(), tr.Degradation(tr.GaussianPSF(1.2), noise=tr.CorrelatedNoise(6.0, 1.0), tolerance=0)
     scan = tr.degrade(truth, model)
     assert gain_db(truth, tr.restore(scan, model.replace(noise=6)), tr.restore(scan, model)) > 0.5
 
@@ -75,9 +78,87 @@ def test_a_grid_only_where_the_blur_changes():
 
 
 @pytest.mark.parametrize("image", [np.random.default_rng(0).normal(size=(300, 300)), np.ones((300, 300)), Y * 1.0])
-def test_where_the_blur_cannot_be_told_it_says_so(image):
-    with pytest.raises(tr.InputError, match="--psf"):
-        tr.estimate_psf(image)
+def test_where_the_blur_cannot_be_told_it_says_so(image, cli, tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", image)
+    assert "only denoised" in cli("restore", tmp_path / "in.tif", tmp_path / "out.tif")[1]
+    assert tr.estimate_psf(image).fwhm == 0
+
+
+def test_a_sharp_picture_is_only_denoised():
+    scan = recorded(truth := data.coins() * 1.0, "none", 4.0)
+    assert tr.estimate_psf(scan).fwhm == 0
+    assert gain_db(truth, scan, tr.restore(scan)) > 0.5
+
+
+@pytest.mark.parametrize(
+    "psf", [tr.DiscPSF(4.5), tr.DiscPSF(22), tr.MotionPSF(15, 30), tr.MotionPSF(31, 110)], ids=repr
+)
+def test_discs_and_streaks(psf):
+    found = tr.estimate_psf(recorded(data.astronaut()[..., 1] * 1.0, psf, 1.0))
+    assert type(found) is type(psf)
+    assert_allclose(*(np.float64(each.text.partition(":")[2].split(",")) for each in (found, psf)), rtol=0.04)
+
+
+def test_a_regular_pattern_is_not_taken_for_a_streak():
+    studs = 60 + 120 * (np.hypot(Y % 50 - 25, X % 70 - 35) < 14) + 30 * (X > 40)
+    assert not isinstance(tr.estimate_psf(recorded(np.tile(studs, (2, 2)) * 1.0, 1.0)), tr.MotionPSF)
+
+
+def test_an_ellipse():
+    found = tr.estimate_psf(recorded(CAMERA, EllipticalPSF([[[2.5, 1.7, 2.5]]])))
+    assert found.covariances[0, 0, 1] > 0.6
+
+
+def test_blur_that_changes_becomes_a_map_and_sharp_parts_stay(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    truth = np.tile(data.coins()[:300, :250], 2) * 1.0
+    scan = recorded(truth, tr.GaussianPSF([[0.8, 0.8, 0.8, 3, 3, 3]]))
+    result = tr.restore(scan)
+    assert gain_db(truth[:, :170], scan[:, :170], result[:, :170]) > -0.5
+    assert gain_db(truth[:, 330:], scan[:, 330:], result[:, 330:]) > 0.7
+    tifffile.imwrite("in.tif", scan)
+    assert (
+        cli("estimate", "in.tif", "model.toml")[0] == cli("restore", "in.tif", "a.tif", "--model", "model.toml")[0] == 0
+    )
+    assert_allclose(tifffile.imread("a.tif"), result, atol=0.05)
+
+
+def test_channels_that_differ():
+    scan = np.stack([recorded(CAMERA, sigma) for sigma in (1.0, 1.0, 2.2)])
+    red, _, blue = tr.estimate_psf(scan, channel_axis=0).channels
+    assert blue.fwhm > 1.5 * red.fwhm
+
+
+def test_a_bead_is_cleaned_and_a_shake_is_left_alone(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite("in.tif", scan := recorded(photograph(), 1.5))
+    spot = np.exp(-(np.square(Y[86:116, 86:116] - 3) + np.square(X[86:116, 86:116] + 1)) / (2 * 1.5**2))
+    np.save("bead.npy", 100 + 3000 * spot + np.random.default_rng(0).normal(0, 3, spot.shape))
+    summary = cli("restore", "in.tif", "out.tif", "--psf", "bead.npy")[1]
+    assert ("background that held" in summary, "to the centre" in summary) == (True, True)
+    assert rms(tifffile.imread("out.tif"), tr.restore(scan, tr.Degradation(tr.GaussianPSF(1.5)))) < 0.7
+    wings = 1 / (1 + Y[93:108, 93:108] ** 2 + X[93:108, 93:108] ** 2)
+    for kernel in (np.pad(np.eye(7), [(1, 7), (2, 6)]), np.ones((9, 9)), wings):
+        assert cleaned(KernelPSF(kernel))[1] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "psf"),
+    [
+        ("disc:2.5", tr.DiscPSF(2.5)),
+        ("Moffat: 3, 2", tr.MoffatPSF(3, 2)),
+        ("motion:7,30", tr.MotionPSF(7, 30)),
+        ("none", "none"),
+    ],
+)
+def test_named_psfs(text, psf, cli, tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", point := np.pad(np.float32([[1]]), 20))
+    cli("degrade", tmp_path / "in.tif", tmp_path / "out.tif", "--psf", text)
+    spread = tifffile.imread(tmp_path / "out.tif")
+    assert_array_equal(spread, recorded(point, psf, 0))
+    half = {"disc": 2.5**2 * np.pi, "Moffat": 9, "motion": 7, "none": 1}[text.partition(":")[0]]
+    assert np.sum(spread > 0.48 * spread.max()) == pytest.approx(half, rel=0.3)
+    assert "motion" not in text or spread[18, 23] > spread[22, 23]
 
 
 def test_estimating_reads_as_little_of_a_huge_scan_as_of_a_large_one():
@@ -120,47 +201,3 @@ def test_a_softly_saturated_plate_keeps_solid_stars_and_a_clean_sky(cli, tmp_pat
 def test_a_real_plate():
     assert 1.9 < tr.estimate_psf(PLATE).fwhm < 2.3
     assert 160 < tr.estimate_noise(PLATE).std < 215
-
-
-@pytest.mark.parametrize("curve", [0.6, tr.CurveSensor([0.01, 0.1, 1, 10, 100], [0.2, 0.3, 0.9, 1.5, 1.9])])
-def test_scanned_film_is_one_invertible_sensor(curve):
-    film = tr.ScannedFilm(curve, 200, tr.SRGBSensor(255))
-    values = np.linspace(-5, 255, 53)
-    assert_allclose(film.record(film.expose(values)), values, atol=0.3)
-    assert film.record(np.array(film.unexposed)) == pytest.approx(200, abs=0.1)
-    assert np.all(np.diff(film.expose(values)) < 0)
-
-
-def test_a_negative_becomes_a_positive(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    srgb, positive, base = tr.SRGBSensor(255), np.tile(data.astronaut(), (2, 2, 1)), [223, 137, 72]
-    light = np.pad(
-        1 + srgb.expose(positive * 1.0) * [0.12, 0.08, 0.15], ((60, 60), (60, 60), (0, 0)), constant_values=1
-    )
-    models = [tr.Degradation(tr.GaussianPSF(0.8), sensor=tr.ScannedFilm(0.6, each, srgb), noise=0.7) for each in base]
-    negative = np.pad(tr.degrade(light, models, channel_axis=-1).round().astype(np.uint8), ((0, 0), (80, 80), (0, 0)))
-    tifffile.imwrite("negative.tif", negative)
-    assert_allclose(tr.estimate_film_base("negative.tif"), base, atol=2)
-    options = ["--psf", "sigma:0.8", "--noise", 0.7, "--sensor", "srgb", "--film", "gamma:0.6", "--domain", "display"]
-    options += ["--method", "wiener"]
-    for name, more in {
-        "a": [],
-        "b": ["--tile", 4096],
-        "c": ["--film-base", "region:100,10,40,30"],
-        "d": ["--exposure", 1],
-    }.items():
-        assert cli("restore", "negative.tif", f"{name}.png", *options, *more)[0] == 0
-    a, b, c, d = (np.asarray(Image.open(f"{name}.png"))[60:-60, 140:-140] for name in "abcd")
-    assert_array_equal(a, b)
-    assert rms(a, c) < 3
-    assert d.mean() > a.mean() + 15
-    assert np.corrcoef(a.ravel(), positive.ravel())[0, 1] > 0.93
-    assert tr.open_image("a.png").attrs["colour_space"] == "srgb"
-
-
-def test_the_spectrum_bounds_the_blur_from_above():
-    white = np.fft.fft2(np.random.default_rng(0).normal(size=(256, 256)))
-    scene = 20 * np.fft.ifft2(white / frequencies((256, 256))).real
-    for sigma in (1.0, 2.0):
-        scan = tr.degrade(scene, tr.Degradation(tr.GaussianPSF(sigma), noise=0.1))
-        assert sigma < widest_blur(scan[None], 0.01) < 1.5 * sigma

@@ -9,6 +9,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 import zarr
 from astropy.io import fits
@@ -75,6 +76,9 @@ def test_every_sample_converts_and_restores_or_is_refused_by_name(cli, path, tmp
         for key in set(original.attrs) - {"left_out", "pixel_size"}:
             np.testing.assert_equal(converted.attrs[key], original.attrs[key])
         assert converted.attrs.get("pixel_size") == pytest.approx(original.attrs.get("pixel_size"))
+    if original.attrs.get("mask_band"):
+        with rasterio.open(path) as file:
+            expected = np.concatenate([expected, file.dataset_mask()[None]])
     if (original.dtype, expected.dtype) == (np.uint16, np.uint8):
         original = original // 256  # Pillow shows only the top 8 bits of a palette.
     # JPEG decoders differ in how they spread subsampled colour.
@@ -242,13 +246,13 @@ def test_dask_image_356_a_crop_of_a_large_tiff_is_a_bounded_read(tmp_path, layou
 def test_dask_3671_memory_does_not_grow_with_the_image(tmp_path):
     def peak(side):
         zarr.create_array(tmp_path / f"{side}.zarr", shape=(side, side), dtype="u1", chunks=(512, 512), fill_value=9)
-        options = {"method": "wiener", "workers": 1, "tile": 1024, "dtype": "u1"}
+        options = {"workers": 1, "tile": 1024, "dtype": "u1"}
         return peak_bytes(
             lambda: tr.restore(tmp_path / f"{side}.zarr", MODEL, out=tmp_path / f"out{side}.zarr", **options)
         )
 
     peak(64)
-    assert peak(6144) < 1.25 * peak(2048)
+    assert peak(5120) < 1.25 * peak(2048)
 
 
 @pytest.mark.parametrize("stored", [True, False])

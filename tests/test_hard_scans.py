@@ -10,7 +10,7 @@ from skimage import data
 import tilerestore as tr
 
 BLUR = tr.GaussianPSF(1.2)
-MODEL = tr.Degradation(BLUR, noise=2.0)
+MODEL = tr.Degradation(BLUR, noise=2.0, tolerance=0)
 
 
 def shake(side, seed=0):
@@ -37,7 +37,7 @@ def test_any_units_give_the_same_picture(method):
 )
 def test_the_matching_noise_model_beats_the_gaussian(method, noise):
     truth = data.cell()[300:428, 380:508].astype(float)
-    model = tr.Degradation(tr.GaussianPSF(0.8), noise=noise)
+    model = tr.Degradation(tr.GaussianPSF(0.8), noise=noise, tolerance=0)
     scan = tr.degrade(truth, model)
     levels = {rms(scan, tr.degrade(truth, model.replace(noise=0)))} | ({noise.std} if noise.law.outliers else set())
     options = {"prior": tr.ARPrior.fit(truth), "particles": 100} if method == "bootstrap" else {}
@@ -58,7 +58,10 @@ def test_one_percent_of_outliers():
 
 @pytest.mark.parametrize(("sigma", "noise"), [(0.6, 1.0), (1.2, 6.0), (3.0, 1.0)])
 def test_error_bars_hold_and_follow_the_error(sigma, noise):
-    truth, model = data.coffee()[40:240, 200:400, 1].astype(float), tr.Degradation(tr.GaussianPSF(sigma), noise=noise)
+    truth, model = (
+        data.coffee()[40:240, 200:400, 1].astype(float),
+        MODEL.replace(psf=tr.GaussianPSF(sigma), noise=noise),
+    )
     result, std = tr.restore(tr.degrade(truth, model), model, return_std=True)
     assert 0.8 < np.mean(np.abs(result - truth) < 1.645 * std) < 0.97
     assert np.corrcoef(np.abs(result - truth).ravel(), std.ravel())[0, 1] > 0.2
@@ -107,8 +110,8 @@ def test_no_data_stays_no_data_and_does_not_ring(tmp_path):
     assert np.abs(result[:, 20:] - 200).max() < 3
 
 
-def test_a_scan_with_no_usable_pixel_gives_finite_values():
-    assert np.isfinite(tr.restore(np.full((30, 30), np.nan), MODEL, return_std=True)).all()
+def test_a_plane_with_no_usable_pixel_gives_finite_values():
+    assert np.isfinite(tr.restore(np.stack([np.full((30, 30), np.nan), texture(30, 30)]), MODEL, return_std=True)).all()
 
 
 def test_saturation_is_a_bound():
@@ -121,13 +124,13 @@ def test_saturation_is_a_bound():
 
 @pytest.mark.parametrize("side", [27, 129])
 def test_wide_psfs_are_stable_and_the_record_says_what_was_done(side, tmp_path):
-    truth, model = photograph(400, 400), tr.Degradation(shake(side), noise=1.0)
+    truth, model = photograph(400, 400), tr.Degradation(shake(side), noise=1.0, tolerance=0)
     inner = np.s_[side // 2 : -side // 2, side // 2 : -side // 2]
     scan, truth = tr.degrade(truth, model)[inner], truth[inner]  # Open borders: what lay beyond them is blurred in.
     result = tr.restore(scan, model, out=tmp_path / "out.zarr")
     assert gain_db(truth, scan, result) > 3
     assert gain_db(truth, tr.restore(scan, model, method="iterative"), result) > -0.05
-    assert result.attrs["tilerestore"]["used"]["scan"].startswith("skipped")
+    assert result.attrs["tilerestore"]["used"]["particles"].startswith("not used")
 
 
 def test_each_channel_has_its_own_model():
@@ -178,6 +181,9 @@ def test_models_for_each_channel_on_the_command_line(cli, tmp_path):
 
 @pytest.mark.parametrize("sigmas", [[1.8, 2.6], [1.0, 2.0], [0.8, 2.3]])
 def test_a_changing_blur_with_almost_no_noise_stays_stable(sigmas):
-    truth, model = data.astronaut()[:384, :, 1].astype(float), tr.Degradation(tr.GaussianPSF([sigmas]), noise=0.02)
+    truth, model = (
+        data.astronaut()[:384, :, 1].astype(float),
+        tr.Degradation(tr.GaussianPSF([sigmas]), noise=0.02, tolerance=0),
+    )
     scan = tr.degrade(truth, model)
     assert rms(tr.restore(scan, model, method="iterative"), truth) < 0.5 * rms(scan, truth)

@@ -54,7 +54,7 @@ def test_saving_a_lazy_result_streams_it_or_points_to_out(tmp_path, huge, comput
     assert_array_equal(stored, tr.restore(scan, MODEL, return_std=True))
     with pytest.raises(tr.InputError, match="Give restore out="):
         tr.save_image(
-            tr.restore(da.ones((300, 20000, 20000), chunks=(1, 5000, 5000), dtype="u1"), MODEL, tile=20000 // 4) * 2,
+            tr.restore(da.ones((3, 200000, 200000), chunks=(1, 5000, 5000), dtype="u1"), MODEL, tile=20000 // 4) * 2,
             tmp_path / "big.zarr",
         )
 
@@ -132,4 +132,4 @@ def test_plots_of_a_huge_image_read_only_what_they_show(tmp_path, monkeypatch, c
     )
     assert axes[1, 1].images[0].get_array().shape == (160, 160)
     assert set(computed) == {(0, 0)}
-    assert sum(read) < 5e6
+    assert sum(read) < 8e6  # A blank image is searched for a picture, which reads 3e6 of its 1e10 pixels.

@@ -6,22 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pictures import LOPSIDED
-from scipy import fft, ndimage, signal, stats
+from scipy import ndimage, signal, stats
 
-from tilerestore import simd
 from tilerestore.arrays import normal
-from tilerestore.jit import Floats2, Rows, kernel
-from tilerestore.model.blur import Blur
-from tilerestore.model.filters import Filter, gaussian_taps
-from tilerestore.model.fourier import TiledFFT
-from tilerestore.model.psf import GaussianPSF, KernelPSF
-from tilerestore.restoration import denoise, ensemble
-from tilerestore.restoration.data_step import DataStep
-from tilerestore.restoration.lanes import add_from_lanes, to_lanes
-from tilerestore.restoration.local_prior import SUPPORT, fit_local
-from tilerestore.restoration.lookalikes import lookalike_mean
-from tilerestore.simd import LANES, exp, load, maximum, minimum, sqrt, store
-from tilerestore.window import Window
+from tilerestore.kernels import fourier, layers, simd
+from tilerestore.kernels.filters import Filter
+from tilerestore.kernels.jit import Floats2, Rows, kernel
+from tilerestore.kernels.simd import LANES, exp, load, maximum, minimum, sqrt, store
+from tilerestore.restoration import ensemble
+from tilerestore.restoration.data_step import Sweeps
+from tilerestore.restoration.lanes import from_lanes, to_lanes
 
 
 def noise(*shape, seed=0):
@@ -57,7 +51,7 @@ def test_exp():
 @kernel
 def _there_and_back(picture: Rows, lanes: Floats2, back: Rows) -> None:
     to_lanes(picture, 0, 20, lanes)
-    add_from_lanes(lanes, back, 0, 20)
+    from_lanes(lanes, back, 0, 20)
 
 
 def test_lane_layout():
@@ -65,7 +59,7 @@ def test_lane_layout():
     _there_and_back(picture, lanes, back)
     columns = np.arange(32)[:, None] + 20 * np.arange(LANES)
     assert_array_equal(lanes, picture[0, columns])
-    assert_array_equal(back[0], picture[0] * np.bincount(columns.ravel(), minlength=352))
+    assert_array_equal(back[0], picture[0] * np.isin(np.arange(352), columns))
 
 
 @given(
@@ -85,29 +79,41 @@ def test_filter_is_a_convolution(height, width, kind):
     assert_allclose(Filter(taps)(source), signal.convolve2d(source, taps, "valid"), atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("taps", "shape"), [((9, 13), (150, 90)), ((27, 5), (16, 300)), ((53, 53), (590, 333)), ((257, 201), (300, 700))]
-)
-def test_tiled_fft_is_a_convolution(taps, shape):
-    taps, source, out = noise(*taps) / np.prod(taps) ** 0.5, noise(*np.add(taps, shape) - 1, seed=1), simd.empty(*shape)
-    TiledFFT(taps)(source, out)
-    assert_allclose(out, signal.fftconvolve(source.astype(float), taps, "valid"), atol=1e-5)
+@pytest.mark.parametrize(("taps", "shape"), [((53, 53), (590, 333)), ((129, 101), (300, 70))])
+def test_a_very_wide_filter_is_a_convolution(taps, shape):
+    taps, source = noise(*taps) / np.prod(taps) ** 0.5, noise(*np.add(taps, shape) - 1, seed=1)
+    assert_allclose(Filter(taps)(source), signal.fftconvolve(source.astype(float), taps, "valid"), atol=1e-5)
 
 
-@pytest.mark.parametrize(("sigma", "shape"), [(1.0, (5, 40)), (3.0, (33, 21))])
-def test_a_squared_filter_is_the_adjoint_and_then_the_filter(sigma, shape):
-    taps = np.pad(signal.convolve2d(gaussian_taps(sigma), np.outer([1, 3], [2, 1, 1]) / 16), ((1, 0), (0, 0)))
-    source = noise(*np.add(shape, 2 * np.subtract(taps.shape, 1)))
-    expected = signal.convolve2d(signal.correlate2d(source, taps, "valid"), taps, "valid")
-    assert_allclose(Filter(taps).squared(source), expected, atol=5e-5)
+@pytest.mark.parametrize("shape", [(32, 64), (96, 160), (288, 480), (576, 128)])
+def test_the_fft_is_a_periodic_convolution(shape):
+    taps, plane = noise(9, 13) / 10, simd.filled(noise(*shape, seed=1))
+    result = fourier.filtered(plane, fourier.response(taps, shape))
+    assert_allclose(result, ndimage.convolve(plane.astype(float), taps, mode="wrap"), atol=1e-5)
 
 
-def test_the_gram_of_a_slowly_changing_psf_is_close_to_the_true_one():
-    blur = Blur(GaussianPSF([[1.0, 1.1], [1.05, 1.15]]), Window.whole((300, 300)), (300, 300))
-    padded, values = blur.padded()
-    values[...] = ndimage.gaussian_filter(noise(300, 300), 1)
-    exact = blur.forward(blur.adjoint(padded))
-    assert 1e-4 < np.std(blur.gram(padded) - exact) / np.std(exact) < 0.04  # Above zero, so patches were used.
+def tensor(values):
+    made = layers.tensor(*values.shape)
+    layers.inside(made)[...] = values
+    return made
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "after"), [(16, 32, 0), (48, 48, 1), (32, 16, 0)])
+def test_a_winograd_layer_is_a_correlation(inputs, outputs, after):
+    source, before, weights = noise(20, 28, inputs), noise(20, 28, outputs, seed=1), noise(outputs, inputs, 3, 3) / 10
+    patches = np.lib.stride_tricks.sliding_window_view(np.pad(source, [(1, 1), (1, 1), (0, 0)]), (3, 3), (0, 1))
+    expected = np.maximum(np.einsum("yxiab,oiab->yxo", patches, weights) + 0.5 * before, 0) + (source if after else 0)
+    layers.convolve(tensor(source), layers.prepared(weights), 0.5, 0, after, out := tensor(before))
+    assert_allclose(layers.inside(out), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("scale", [0.5, 1, 2])
+def test_a_mixing_layer_changes_size(scale):
+    source, weights = noise(16, 40, 32), noise(48, 32, 1, 1)
+    before = noise(int(16 * scale), int(40 * scale), 48, seed=1)
+    resized = {0.5: source.reshape(8, 2, 20, 2, 32).mean((1, 3)), 1: source, 2: source.repeat(2, 0).repeat(2, 1)}[scale]
+    layers.mix(tensor(source), layers.prepared(weights), 1, 0, out := tensor(before))
+    assert_allclose(layers.inside(out), np.maximum(resized @ weights[..., 0, 0].T + before, 0), atol=2e-5)
 
 
 def test_normal_numbers_are_normal_and_independent():
@@ -117,96 +123,26 @@ def test_normal_numbers_are_normal_and_independent():
     assert abs(np.corrcoef(np.square(values[:499_999]), np.square(values[500_000:]))[0, 1]) < 0.005
 
 
-def plain_denoise(picture, variance, turn):
-    height, width = picture.shape
-    lane = width // 16
-    padded, levels = (np.pad(plane.astype(float), ((0, 0), (0, 32)), "symmetric") for plane in (picture, variance))
-    totals, weights = 1e-12 * padded, np.full(padded.shape, 1e-12)
-    for blocks in denoise.SIZES:
-        n, left = blocks.size, turn // blocks.down % blocks.across
-        own = blocks.sensitivities().reshape(n, n)
-        context = own * blocks.context / (1 - 4 * blocks.context)
-        for y in range(turn % blocks.down, height - n + 1, blocks.down):
-            left = (left + blocks.across // 2) % blocks.across
-            for x in (start + x for start in range(0, width, lane) for x in range(left, lane, blocks.across)):
-                coefficients = fft.dctn(padded[y : y + n, x : x + n], norm="ortho")
-                energy = coefficients**2 / levels[y + n // 2, x + n // 2]
-                energy[0, 0] = (energy[0, 1] + energy[1, 0]) / 2
-                around = ndimage.correlate(energy, [[0, 1, 0], [1, 0, 1], [0, 1, 0]], mode="mirror")
-                gain = 1 - 1 / ((own * energy + context * around) ** 2 + 1)
-                trust = blocks.weight / (blocks.least_kept + np.sum(gain**2))
-                share = trust * (trust + denoise.EVEN_TRUST) * np.outer(blocks.window(), blocks.window())
-                gain[0, 0] = 1
-                totals[y : y + n, x : x + n] += share * fft.idctn(coefficients * gain, norm="ortho")
-                weights[y : y + n, x : x + n] += share
-    return (totals / weights)[:, :width]
-
-
-@pytest.mark.parametrize(("width", "turn"), [(80, 0), (144, 3)])
-def test_denoiser(width, turn):
-    picture = simd.filled(ndimage.gaussian_filter(noise(75, width), 2) * 40 + noise(75, width, seed=1))
-    variance = simd.filled(np.exp(noise(75, width, seed=2) / 4))
-    expected = plain_denoise(picture, variance, turn)
-    assert np.std(expected - picture) > 0.5
-    denoise.denoise(picture, variance, turn)
-    assert_allclose(picture, expected, atol=2e-4)
-
-
-def test_data_step_solves_weighted_least_squares():
-    blur = Blur(KernelPSF(LOPSIDED), Window.whole((9, 21)), (9, 21))
-    matrix = np.array(
-        [signal.convolve2d(unit.reshape(11, 23), LOPSIDED, "valid").ravel() for unit in np.eye(11 * 23)]
-    ).T
-    target, precision = simd.filled(noise(9, 21)), simd.filled(np.exp(noise(9, 21, seed=1)))
-    precision[3:5, 4:9] = 0
-    step, ones = DataStep(blur), simd.filled(1, 9, 21)
-    weighted = matrix.T * precision.ravel()
-    exact = np.linalg.solve(weighted @ matrix + np.eye(11 * 23) / 3, weighted @ target.ravel())
-    for _ in range(60):
-        move = step.move(simd.zeros(9, 21), target, precision, ones, 3.0, most=20, warmth=1.0)
-    assert_allclose(move.ravel(), exact, atol=1e-4)
-
-
-def test_local_prior_is_a_windowed_least_squares_fit():
-    detail, usual = ndimage.gaussian_filter(noise(30, 45), (0.5, 2)), np.array([0.3, -0.1, 0.3, 0.1])
-    model = fit_local(detail, 1.5, np.float32(0.001), 0.05, usual)
-    window = gaussian_taps(1.5, reach=2)
-    for y, x in [(4, 4), (15, 22), (25, 40)]:
-        target, *columns = (
-            detail[y - 3 - up : y + 4 - up, x - 3 - left : x + 4 - left].ravel() for up, left in ((0, 0), *SUPPORT)
-        )
-        design, weights = np.array(columns).T, window.ravel()
-        ridge = 0.001 + 0.05 * weights @ target**2
-        fitted = np.linalg.solve(
-            design.T * weights @ design + ridge * np.eye(4), design.T * weights @ target + ridge * usual
-        )
-        assert_allclose(model[:, y, x], [*fitted, weights @ (target - design @ fitted) ** 2], rtol=2e-3, atol=1e-5)
-
-
-def test_lookalike_mean():
-    guide, values, tolerance = (
-        ndimage.gaussian_filter(noise(21, 150), 1),
-        noise(21, 150, seed=1),
-        np.full((21, 150), 0.05),
-    )
-    patch = np.outer([1, 3, 4, 3, 1], [1, 3, 4, 3, 1]) / 144
-    wide_guide, wide_values = (np.pad(plane.astype(float), 5, "symmetric") for plane in (guide, values))
-    totals, weights = 0.4 * values, 0.4
-    for dy, dx in np.argwhere(np.ones((7, 7))) - 3:
-        if 0 < np.hypot(dy, dx) <= 3.5:
-            squares = (wide_guide - np.roll(wide_guide, (-dy, -dx), (0, 1))) ** 2
-            weight = (1 + (ndimage.correlate(squares, patch)[5:-5, 5:-5] / tolerance) ** 2) ** -2
-            totals, weights = totals + weight * np.roll(wide_values, (-dy, -dx), (0, 1))[5:-5, 5:-5], weights + weight
-    assert_allclose(lookalike_mean(guide, values, tolerance, 3, 0.4), totals / weights, atol=1e-5)
+def test_the_data_step_solves_weighted_least_squares():
+    blur = np.array([ndimage.convolve(unit.reshape(32, 32), LOPSIDED, mode="wrap").ravel() for unit in np.eye(1024)]).T
+    residual, ratio, known = noise(32, 32), np.exp(noise(16, 16, seed=1) - 2), np.ones((32, 32))
+    known[3:5, 4:9] = 0
+    weighted = blur.T * (known / np.kron(ratio, np.ones((2, 2)))).ravel()
+    exact = np.linalg.solve(weighted @ blur + np.eye(1024) / 3, weighted @ residual.ravel())
+    shifts = np.tile(np.float32([1, 0.3, 0.1]), 20)
+    sweeps = Sweeps.of(fourier.response(LOPSIDED, (32, 32)), np.float32(3), shifts, np.full(60, 1.8, np.float32))
+    move = sweeps.solve(simd.filled(residual), simd.filled(known), None, simd.filled(ratio))
+    assert_allclose(move.ravel(), exact, atol=1e-3)
 
 
 class Scan:
     """A small random problem for the scan's kernel: lanes of 16 columns, a 3 x 3 window and 8 particles."""
 
     rows, width, margin, count = 20, 16, 3, 8
+    prior = np.float32([0.4, -0.1, 0.3, 0.2])
 
     def __init__(self):
-        self.planes = simd.filled(noise(7, self.rows, 288) * 0.2)
+        self.planes = simd.filled(noise(3, self.rows, 288) * 0.2)
         self.planes[ensemble.VARIANCE] = np.exp(self.planes[ensemble.VARIANCE]) * 0.05
         self.taps = simd.filled(np.abs(noise(2, 3, 3, LANES, seed=1)) / 4)
         self.taper = np.array([[0, 0.5, 0.3], [0.5, 1, 0.5], [0.3, 0.5, 0.3]], np.float32)
@@ -217,7 +153,18 @@ class Scan:
 
     def run(self, first, last, ring):
         out, taps = simd.zeros(2, last - first, LANES * self.width), self.taps[first // ensemble.BAND :]
-        ensemble.scan_rows(self.planes[:, first:last], first, taps, self.taper, self.basis, 3, self.width, ring, out)
+        ensemble.scan_rows(
+            self.planes[:, first:last],
+            first,
+            self.prior,
+            taps,
+            self.taper,
+            simd.filled(self.basis[..., None].repeat(LANES, 2)),
+            3,
+            self.width,
+            ring,
+            out,
+        )
         return out
 
     def plainly(self, lane):
@@ -227,7 +174,7 @@ class Scan:
         for k in range(self.rows):
             y = k + 2
             for x in range(columns):
-                *weights, innovation = planes[:5, k, x]
+                weights, innovation = self.prior * [x > 0, 1, 1, 1], planes[ensemble.INNOVATION, k, x]
                 near = [(y, x - 1), (y - 1, max(x - 1, 0)), (y - 1, x), (y - 1, min(x + 1, columns - 1))]
                 mean[y, x] = sum(w * mean[at] for w, at in zip(weights, near))
                 offsets[y, x] = (
@@ -236,7 +183,7 @@ class Scan:
             taps = self.taps[k // ensemble.BAND, :, :, lane]
             for x in range(1, columns - 1):
                 window = np.s_[y - 2 : y + 1, x - 1 : x + 2]
-                residual, variance = planes[5:, k, x]
+                residual, variance = planes[1:, k, x]
                 foreseen = np.tensordot(taps, offsets[window])
                 total = variance + foreseen @ foreseen
                 gain = self.taper * (offsets[window] @ foreseen) / total

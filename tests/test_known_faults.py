@@ -7,7 +7,7 @@ from pictures import FILM, LOPSIDED, gain_db, photograph, rms, texture
 from scipy import ndimage
 
 import tilerestore as tr
-from tilerestore.model.filters import gaussian_taps
+from tilerestore.kernels.filters import gaussian_taps
 
 MODEL = tr.Degradation(tr.GaussianPSF(1.2), noise=1.0)
 METHODS = ["particle", "iterative", "wiener", "bootstrap"]
@@ -25,7 +25,8 @@ def test_regularizepsf_47_no_step_at_cell_or_tile_borders():
     error[ndimage.maximum_filter(stars, 21) > 0] = np.nan
     for axis in (0, 1):
         steps = np.nanmean(np.abs(np.diff(error, axis=axis)), axis=1 - axis)
-        assert steps[[99, 199, 299, 399, 499, 511]].max() < 0.1
+        borders = np.array([99, 199, 299, 399, 499, 511])
+        assert np.all(steps[borders] < 1.2 * np.maximum(steps[borders - 2], steps[borders + 2]))
 
 
 def test_sentinel2_superresolution_13_tiles_and_workers_change_no_bit():

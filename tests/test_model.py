@@ -7,10 +7,7 @@ from pictures import FILM, LOPSIDED, photograph, texture
 from scipy import ndimage
 
 import tilerestore as tr
-from tilerestore.model.blur import Blur
-from tilerestore.model.filters import gaussian_taps
-from tilerestore.model.psf import as_psf
-from tilerestore.window import Window
+from tilerestore.kernels.filters import gaussian_taps
 
 RANDOM = np.random.default_rng(0)
 GRID = RANDOM.random((2, 3, 5, 7))
@@ -60,18 +57,6 @@ def test_a_grid_blends_between_cell_centres():
         for i, j in np.ndindex(2, 3)
     )
     assert_allclose(blurred(picture, tr.PSFGrid(GRID)), exact, atol=1e-3)
-
-
-@pytest.mark.parametrize("name", PSFS)
-def test_adjoint_and_gram(name):
-    blur = Blur(as_psf(PSFS[name]), Window((-3, 5), (44, 70)), (50, 60))
-    scene, (padded, values) = RANDOM.random(blur.scene.shape, np.float32), blur.padded()
-    values[...] = RANDOM.normal(size=values.shape)
-    assert np.vdot(blur.forward(scene), values) == pytest.approx(np.vdot(scene, blur.adjoint(padded)), abs=2e-3)
-    assert_allclose(blur.gram(padded), blur.forward(blur.adjoint(padded)), atol=2e-4)  # It drops its tails.
-    for _ in range(30):
-        values[...] = blur.gram(padded) / np.linalg.norm(values)
-    assert np.linalg.norm(values) <= blur.gram_bound * 1.0001
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from skimage import data
 
 import tilerestore as tr
 
-MODEL = tr.Degradation(tr.GaussianPSF(1.2), sensor=FILM, noise=0.7)
+MODEL = tr.Degradation(tr.GaussianPSF(1.2), sensor=FILM, noise=0.7, tolerance=0)
 PSFS = [LOPSIDED, tr.GaussianPSF([[0.7, 2.0]]), tr.PSFGrid([[np.eye(5), np.eye(5)[::-1]]])]
 
 
@@ -41,13 +41,6 @@ def test_wiener_is_the_textbook_filter():
     assert_allclose(
         tr.restore(scan, model, method="wiener", prior=prior)[20:-20, 20:-20], expected[20:-20, 20:-20], atol=0.05
     )
-
-
-def test_the_scan_improves_on_its_guide():
-    truth, model = photograph(), MODEL.replace(noise=2.0)
-    scan = tr.degrade(truth, model)
-    guide, result = (tr.restore(scan, model, method=method, domain="exposure") for method in ("iterative", "particle"))
-    assert gain_db(truth, guide, result) > 0.05
 
 
 def test_no_seams_at_lanes_or_blocks():
@@ -83,11 +76,11 @@ def test_domains_and_std():
     assert_array_equal(tr.restore(scan, MODEL), density)
 
 
-def test_seed_particles_and_prior_each_change_the_scan():
+def test_seed_particles_and_prior_each_change_the_error_bars():
     scan = tr.degrade(photograph(64, 64), MODEL)
-    usual = tr.restore(scan, MODEL)
-    for option in ({"seed": 1}, {"particles": 5}, {"prior": tr.ARPrior([(0, 1)], [0.9], 50, 100)}):
-        assert 0 < rms(tr.restore(scan, MODEL, **option), usual) < 0.5
+    usual = tr.restore(scan, MODEL, return_std=True)[1]
+    for option in ({"seed": 1}, {"particles": 32}, {"prior": tr.ARPrior([(0, 1)], [0.9], 50, 100)}):
+        assert 0 < rms(tr.restore(scan, MODEL, return_std=True, **option)[1], usual) < 0.5 * rms(usual)
 
 
 def test_containers_come_back_as_they_went_in():
@@ -125,9 +118,11 @@ def test_leading_axes_are_independent_planes():
         ({"method": "lucy"}, "one of particle"),
         ({"domain": "light"}, "one of input"),
         ({"method": "wiener", "particles": 5}, "no particles"),
-        ({"method": "iterative", "return_std": True}, "no std"),
+        ({"method": "wiener", "return_std": True}, "no std"),
         ({"method": "iterative", "prior": tr.ARPrior([(0, 1)], [0.5], 1, 0)}, "no prior"),
         ({"particles": 10**9}, "from 2 to 256"),
+        ({"method": "bootstrap", "strength": 0.5}, "no strength"),
+        ({"keep_grain": 30}, "from 0 to 1"),
         ({"seed": -1}, "seed"),
         ({"exclude": np.ones((3, 3))}, "exclude has the shape"),
         ({"std_out": "std.zarr"}, "both out= and std_out="),

@@ -143,7 +143,7 @@ def test_an_input_that_changes_during_the_run_is_not_published(tmp_path):
     def progress(stage, done, total):
         tifffile.memmap(tmp_path / "in.tif")[:] = done
 
-    with pytest.raises(tr.RunError, match="changed during the run"):
+    with pytest.raises(tr.RunError, match="changed"):
         tr.save_image(tmp_path / "in.tif", tmp_path / "out.zarr", tile=256, workers=1, progress=progress)
     assert [path.name for path in tmp_path.iterdir()] == ["in.tif"]
 
@@ -191,7 +191,7 @@ def test_every_output_records_what_made_it(scan, tmp_path):
     assert (record["version"], record["settings"]["seed"], record["inputs"][0]["path"]) == (
         tr.__version__,
         7,
-        str(scan),
+        scan.name,
     )
     assert "sigma=0.8" in record["settings"]["models"][0]["psf"]
     assert tr.save_image(tmp_path / "out.tif", tmp_path / "out.zarr").attrs["tilerestore"]["earlier"] == record

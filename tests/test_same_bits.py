@@ -54,12 +54,16 @@ def test_file_to_file(method, tmp_path, cluster):
     assert_array_equal(stored, unbroken(method))
 
 
-@pytest.mark.parametrize("method", ["particle", "bootstrap"])
-def test_dropping_the_handed_over_particles_changes_the_strips_below(method, monkeypatch):
-    whole, step = unbroken(method), Restore.step
+def test_samples():
+    whole = tr.sample(scan()[:600, :600], MODEL, samples=2, tile=4096)
+    assert_array_equal(tr.sample(da.from_array(scan()[:600, :600], 333), MODEL, samples=2, tile=512), whole)
+
+
+def test_the_bootstrap_filter_goes_on_from_the_particles_that_are_handed_down(monkeypatch):
+    whole, step = unbroken("bootstrap"), Restore.step
     monkeypatch.setattr(
         Restore, "step", lambda self, window, inputs, outputs, state: step(self, window, inputs, outputs, None)
     )
-    dropped = restore(scan(), method, tile=512)
+    dropped = restore(scan(), "bootstrap", tile=512)
     assert_array_equal(dropped[:512], whole[:512])
     assert np.mean(dropped[512] != whole[512]) > 0.9

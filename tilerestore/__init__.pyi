@@ -4,14 +4,18 @@ from .correction.fit import fit_corrector as fit_corrector
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .errors import TilerestoreError as TilerestoreError
-from .estimation.api import estimate_film_base as estimate_film_base
 from .estimation.api import estimate_noise as estimate_noise
 from .estimation.api import estimate_psf as estimate_psf
+from .film.survey import estimate_film_base as estimate_film_base
 from .jobs.batch import run_job as run_job
+from .measurement.api import measure as measure
 from .metrics import compare as compare
 from .model.curve import CurveSensor as CurveSensor
 from .model.degradation import Degradation as Degradation
 from .model.film import ScannedFilm as ScannedFilm
+from .model.named import DiscPSF as DiscPSF
+from .model.named import MoffatPSF as MoffatPSF
+from .model.named import MotionPSF as MotionPSF
 from .model.noise import CorrelatedNoise as CorrelatedNoise
 from .model.noise import GaussianNoise as GaussianNoise
 from .model.noise import HeavyTailedNoise as HeavyTailedNoise
@@ -35,6 +39,7 @@ from .plots import plot_sharpness as plot_sharpness
 from .plots import plot_std as plot_std
 from .plots import plot_warp as plot_warp
 from .restoration.api import restore as restore
+from .restoration.api import sample as sample
 from .simulation.camera import simulate_capture as simulate_capture
 from .simulation.degrade import degrade as degrade
 from .tiling.options import RunOptions as RunOptions

@@ -13,8 +13,11 @@ class Accessor:
     def __init__(self, image: Any) -> None:
         self._image = image
 
-    def restore(self, model: Any, **options: Any) -> Any:
-        return tr.restore(self._image, model, **options)
+    def restore(self, *model: Any, **options: Any) -> Any:
+        return tr.restore(self._image, *model, **options)
+
+    def sample(self, *model: Any, **options: Any) -> Any:
+        return tr.sample(self._image, *model, **options)
 
     def degrade(self, model: Any, **options: Any) -> Any:
         return tr.degrade(self._image, model, **options)

@@ -27,11 +27,17 @@ class BusyError(RunError):
     """Another program is writing the output or the input. A later run may succeed."""
 
 
+class ChangedError(BusyError):
+    """An input is no longer what it was when it was opened."""
+
+
 class ClusterError(RunError):
     """The cluster cannot be reached, or has no workers."""
 
 
-def checked_number(name: str, value: object, *, above: float = -math.inf, least: float = -math.inf) -> float:
+def checked_number(
+    name: str, value: object, *, above: float = -math.inf, least: float = -math.inf, most: float = math.inf
+) -> float:
     """Return `value` as a finite float within its bounds, or refuse it by name."""
     if not isinstance(value, Real) or isinstance(value, bool) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number, not {value!r}.")
@@ -40,6 +46,15 @@ def checked_number(name: str, value: object, *, above: float = -math.inf, least:
         raise InputError(f"{name} must be above {above:g}, not {number:g}.")
     if number < least:
         raise InputError(f"{name} must be {least:g} or more, not {number:g}.")
+    if number > most:
+        raise InputError(f"{name} must be {most:g} or less, not {number:g}.")
+    return number
+
+
+def checked_share(name: str, value: object) -> float:
+    """Return `value` as a number from 0 to 1, or refuse it by name."""
+    if not 0 <= (number := checked_number(name, value)) <= 1:
+        raise InputError(f"{name} is a fraction from 0 to 1, such as 0.2, not {number:g}.")
     return number
 
 

@@ -10,14 +10,13 @@ import numpy as np
 
 from tilerestore.display import Described
 from tilerestore.errors import InputError, checked_number
-from tilerestore.io.metadata import has_no_data
 from tilerestore.io.raster import Layout
-from tilerestore.model.filters import Filter
+from tilerestore.kernels.filters import Filter
 from tilerestore.tiling.containers import ImageLike, as_image
 from tilerestore.tiling.graph import TileGraph
 from tilerestore.tiling.operation import Arrays, Job, TileOperation, as_planes, plane_block
 from tilerestore.tiling.plan import make_plan
-from tilerestore.tiling.schedulers import run_graph
+from tilerestore.tiling.running.schedulers import run_graph
 from tilerestore.window import Window
 
 _SIDE = 7  # Of SSIM's window.
@@ -109,7 +108,7 @@ def _gather(job: Job, function: Callable, shared: object) -> np.ndarray:
 
 def _values(fetch: Callable, layout: Layout) -> np.ndarray:
     pixels = as_planes(fetch())
-    return np.where(has_no_data(pixels, layout.metadata) | ~np.isfinite(pixels), np.nan, pixels.astype(float))
+    return np.where(layout.meaning.holes(pixels) | ~np.isfinite(pixels), np.nan, pixels.astype(float))
 
 
 def _extremes(layouts: list[Layout], window: Window, fetchers: Sequence[Callable], above: None) -> list[float]:

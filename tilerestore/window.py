@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 Shape = tuple[int, ...]
+PLASTIC = 1.324717957244746  # Steps of its inverse powers spread points evenly over a square, however many are taken.
 
 
 @dataclass(frozen=True)

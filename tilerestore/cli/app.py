@@ -37,6 +37,7 @@ COMMANDS: list[Callable] = [
     batch.run,
     batch.convert,
     inspecting.info,
+    inspecting.measure,
     inspecting.compare,
     restoring.degrade,
 ]
@@ -61,6 +62,8 @@ def script() -> int:
     logging.getLogger("tilerestore").setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # A file's name may be any bytes.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads do the work. BLAS's would only spin.
     gc.set_threshold(_OBJECTS_A_COLLECTION)
     try:

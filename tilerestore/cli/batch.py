@@ -1,10 +1,9 @@
 """The commands `convert` and `run`."""
 
 import sys
-from pathlib import Path
 
 from tilerestore.cli.options import USUAL, Running
-from tilerestore.cli.running import reporting, show, write
+from tilerestore.cli.running import reporting, run_step, show
 
 
 def convert(source: str, output: str, /, *, running: Running = USUAL) -> None:
@@ -17,10 +16,9 @@ def convert(source: str, output: str, /, *, running: Running = USUAL) -> None:
     output
         Where to write. The name gives the format: .zarr, .tif, .fits, .png or .jpg.
     """
-    from tilerestore.io.paths import as_path
     from tilerestore.jobs.steps import Convert
 
-    write(*Convert().plan(as_path(source), None, Path()), [output], running)
+    run_step(Convert(), source, [output], running)
 
 
 def run(

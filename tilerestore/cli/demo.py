@@ -26,7 +26,7 @@ def _restore(folder: Path, progress: Any) -> None:
 
     truth = tr.save_image(data.astronaut().clip(8), folder / "truth.zarr", channel_axis=-1)
     film = tr.FilmSensor(alpha=65.14, beta=-1)
-    model = tr.Degradation(tr.GaussianPSF(sigma=1.5), sensor=film, noise=0.8)
+    model = tr.Degradation(tr.GaussianPSF(sigma=1.5), sensor=film, noise=0.8, tolerance=0)
     scan = tr.degrade(truth, model, out=folder / "scan.zarr")
     restored = tr.restore(scan, model, domain="exposure", out=folder / "restored.zarr", progress=progress)
     inverted = scan.copy(data=film.expose(scan.values))
@@ -47,6 +47,7 @@ def _correct(folder: Path, progress: Any) -> None:
     captured = tr.simulate_capture(photograph, seed=1)
     corrected = corrector.apply(captured, channel_axis=-1)
     scores = tr.compare(photograph, corrected, channel_axis=-1)
+    assert corrector.report
     print(
         f"correct: one chart gains {corrector.report.gain_db:.1f} dB, and takes a photograph to {scores.psnr:.1f} dB."
     )
@@ -56,7 +57,7 @@ def _correct(folder: Path, progress: Any) -> None:
 def _draw(path: Path, before: Any, after: Any) -> None:
     from matplotlib.figure import Figure
 
-    from tilerestore.tiling.picture import Picture
+    from tilerestore.tiling.storing.picture import Picture
 
     figure = Figure(figsize=(10, 5 * after.shape[0] / after.shape[1] + 0.4), layout="constrained")
     for axes, image, title in zip(figure.subplots(1, 2), (before, after), ("before", "after")):

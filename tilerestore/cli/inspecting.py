@@ -1,19 +1,27 @@
-"""The commands `info` and `compare`, which write nothing."""
+"""The commands `info`, `measure` and `compare`, which describe files."""
 
+import io
 import math
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from tilerestore.cli.running import show, used_facts
+from tilerestore.errors import InputError
 
 
-def info(source: str, /, *, json: bool = False) -> None:
+def info(source: str, /, *, export: str | None = None, overwrite: bool = False, json: bool = False) -> None:
     """Say what was understood of a file, and what made it.
 
     Parameters
     ----------
     source
         An image or a corrector.
+    export
+        Write a corrector's geometry to this .npz file, as the tables `x` and `y` that OpenCV's remap takes; or its
+        blur to this .toml model file.
+    overwrite
+        Replace the exported file.
     json
         Print as JSON.
     """
@@ -29,21 +37,96 @@ def info(source: str, /, *, json: bool = False) -> None:
         from tilerestore.correction.corrector import Corrector
 
         corrector = Corrector.load(path)
-        show({"format": "corrector"} | corrector.facts(), {"format": "corrector"} | corrector.summary(), json)
+        wrote = {"wrote": _export(corrector, path, as_path(export), overwrite)} if export else {}
+        show({"format": "corrector"} | corrector.facts() | wrote, {"format": "corrector"} | corrector.summary(), json)
         return
+    if export:
+        raise InputError(f"{path} is not a corrector, so it has nothing to export.")
     raster, kind = open_raster(path), input_format(path).name
     layout, metadata = raster.layout, raster.metadata
     facts = {
         "format": kind,
         "size": ", ".join(f"{dim} {size}" for dim, size in layout.sizes.items()) + f" ({format_bytes(layout.nbytes)})",
         "type": f"{layout.dtype}" + ("" if layout.full_scale is None else f", full at {layout.full_scale:.0f}"),
-        "encoding": "sRGB" if metadata.get("colour_space") == "srgb" else "not stated, so taken as linear",
+        "encoding": _encoding(layout),
     }
     for key, value in without(metadata, "colour_space", "pixel_units", "resolution_unit").items():
         facts["made by" if key == RECORD else key.replace("_", " ")] = _describe(key, value, metadata)
     facts |= used_facts(metadata[RECORD]["used"]) if RECORD in metadata else {}
     data = {"format": kind, "dims": layout.dims, "shape": layout.shape, "dtype": layout.dtype.name}
     show(facts, data | to_json(metadata), json)
+
+
+def _export(corrector: Any, source: Path, path: Path, overwrite: bool) -> str:
+    import numpy as np
+
+    from tilerestore.io.paths import make_folder, write_whole
+    from tilerestore.jobs.model_file import psf_toml
+    from tilerestore.tiling.storing.destinations import check_destinations, check_replaceable
+
+    check_destinations([path], [source])
+    check_replaceable(path, overwrite, lambda folder: False)
+    content = io.BytesIO()
+    if path.suffix.lower() == ".npz":
+        np.savez(content, **dict(zip("xy", corrector.maps())))
+    elif path.suffix.lower() == ".toml":
+        content.write(psf_toml(corrector.psf()).encode())
+    else:
+        raise InputError(f"{path} must end with .npz for the geometry, or .toml for the blur.")
+    make_folder(path.parent)
+    write_whole(path, content.getvalue())
+    return str(path)
+
+
+def measure(
+    source: str,
+    /,
+    *,
+    region: str | None = None,
+    colours: str | None = None,
+    plot: str | None = None,
+    overwrite: bool = False,
+    json: bool = False,
+) -> None:
+    """Measure slanted-edge sharpness, a colour chart's error, evenness and noise.
+
+    Parameters
+    ----------
+    source
+        A scan of a test target.
+    region
+        X,Y,WIDTH,HEIGHT: measure only this part.
+    colours
+        A table of the colour chart's own L*, a* and b*, in 24 rows. By default the published values are used.
+    plot
+        Also draw the results to this .png file.
+    overwrite
+        Replace another drawing.
+    json
+        Print as JSON, with each edge's whole response.
+    """
+    import tilerestore as tr
+    from tilerestore.io.formats import open_raster
+    from tilerestore.io.paths import as_path
+    from tilerestore.tiling.region import parse_region
+    from tilerestore.tiling.storing.picture import Picture
+
+    raster = open_raster(source)
+    picture = Picture(plot, as_path(source), raster.files, overwrite) if plot else None
+    found = tr.measure(raster.cropped(parse_region(region, raster.shape)) if region else raster, colours=colours)
+    if picture:
+        picture.save(found.plot())
+    show(found.facts() | ({"drew": str(picture.path)} if picture else {}), found.summary(), json)
+
+
+def _encoding(layout: Any) -> str:
+    from tilerestore.estimation.encoding import file_sensor
+    from tilerestore.io.profiles import light
+
+    if layout.meaning.is_srgb or not layout.meaning.profile:
+        return "sRGB" if layout.meaning.is_srgb else "not stated, so taken as linear"
+    is_broken = light(layout.meaning.profile) is None
+    return "an ICC profile that cannot be read" if is_broken else f"{file_sensor(layout, 1)}, from its ICC profile"
 
 
 def _describe(key: str, value: Any, metadata: dict[str, Any]) -> str:
@@ -60,7 +143,9 @@ def _describe(key: str, value: Any, metadata: dict[str, Any]) -> str:
         return f"{len(value):,} bytes"
     if key == "catalogue":
         return "; ".join(f"{name} {text!r}" for name, text in value.items())
-    return ", ".join(value) if key in ("geotiff", "channel_names") else str(value)
+    if key == "gdal_tags":
+        return "; ".join(f"{tag.get('name')} {tag['value']!r}" for tag in value)
+    return ", ".join(value) if key in ("geotiff", "channel_names", "left_out") else str(value)
 
 
 def compare(

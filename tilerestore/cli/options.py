@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from cyclopts import Group, Parameter
 
+from tilerestore.restoration.settings import RestoreSettings
+
 _MODEL = Group("Model", sort_key=1, help="Give an option once, or once for each channel.")
 _RUNNING = Group("Running", sort_key=2)
 
@@ -16,20 +18,26 @@ class Model:
     Parameters
     ----------
     psf
-        The blur: `sigma:1.2` or `fwhm:2.8` for a Gaussian in pixels, a file with a PSF or a grid of them, or `auto`
-        to measure it from stars or edges.
+        The blur, in pixels: `sigma:1.2` or `fwhm:2.8` for a Gaussian, `disc:RADIUS`, `moffat:FWHM,BETA`,
+        `motion:LENGTH,DEGREES`, a file with a PSF or a grid of them, or `none`. For a scan the default is `auto`.
     sensor
         The curve: `linear`, `srgb`, `gamma:2.2`, `film:ALPHA,BETA` or `FILE.csv[:COLUMN]`. For a scan the default is
-        `auto`: sRGB for a JPEG or a file tagged as sRGB, and linear otherwise.
+        `auto`: the curve of the file's ICC profile, sRGB for an untagged JPEG, and linear otherwise.
     noise
         A standard deviation in the file's units, `poisson:GAIN,STD`, `multiplicative:FRACTION,STD`,
         `grain:STD,SIGMA`, or `outliers:STD,SHARE` for dust and hot pixels. For a scan the default is `auto`.
     saturation
         The value of a full pixel, `none`, or `soft:VALUE` for a plate. The default is the top of the bit depth.
     film
-        The scan is of film, with this curve: `gamma:0.6`, or `FILE.csv[:COLUMN]` of log exposure and density.
+        The scan is of film, with this curve: `gamma:0.6` for a negative, `slide:1.6` for a slide, or
+        `FILE.csv[:COLUMN]` of log exposure and density.
     film_base
         The colour of clear film: `R,G,B`, one grey value, or `region:X,Y,WIDTH,HEIGHT`. By default it is found.
+    monochrome
+        Whether the film is black and white: `auto`, `yes` or `no`.
+    tolerance
+        How far, as a fraction, the PSF and the noise may be from the truth. The default is 0.2, or an estimate's own.
+        Give 0 only for simulations and fine measurements.
     """
 
     psf: list[str] | None = None
@@ -38,9 +46,23 @@ class Model:
     saturation: list[str] | None = None
     film: list[str] | None = None
     film_base: list[str] | None = None
+    monochrome: str | None = None
+    tolerance: list[str] | None = None
 
 
 UNSTATED = Model()
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Restoring(RestoreSettings):
+    """`RestoreSettings`, in the types that can be typed."""
+
+    white_balance: str = "auto"
+    frame: str = "auto"
+
+
+PLAIN = Restoring()
 
 
 @Parameter(name="*", group=_RUNNING)

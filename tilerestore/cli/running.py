@@ -9,37 +9,71 @@ import math
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilerestore.cli.options import Running
 from tilerestore.display import as_lines
 
 if TYPE_CHECKING:
+    from tilerestore.jobs.steps import Step
     from tilerestore.tiling.operation import Job
     from tilerestore.tiling.options import RunOptions
-    from tilerestore.tiling.progress import Progress
-    from tilerestore.tiling.stored import Stored
+    from tilerestore.tiling.running.progress import Progress
+    from tilerestore.tiling.storing.stored import Stored
 
 _LOG_SECONDS = 30
 _MUCH_CLIPPED = 0.25
 
 
+def run_step(
+    step: Step,
+    source: str,
+    outputs: Sequence[str],
+    running: Running,
+    preview: str | None = None,
+    samples: str | None = None,
+) -> None:
+    from tilerestore.io.formats import open_raster
+    from tilerestore.tiling.running.memory import check_readable
+
+    check_readable(raster := open_raster(source), running.memory)
+    job, dtype = step.plan(raster, None, Path(), len(outputs) > 1)
+    if samples:
+        _write_samples(job, samples, outputs, running)
+    write(job, dtype, outputs, running, preview)
+
+
+def _write_samples(job: Job, name: str, others: Sequence[str], running: Running) -> None:
+    from tilerestore.io.paths import as_path
+    from tilerestore.restoration.job import all_samples
+
+    drawn = all_samples(job)
+    drawn.other_inputs = [*job.other_inputs, *map(as_path, others)]
+    write(
+        drawn,
+        "float32",
+        [name],
+        replace(running, dtype=None, rescale=False, json=False, quiet=running.quiet or running.json),
+    )
+
+
 def write(job: Job, dtype: Any, outputs: Sequence[str], running: Running, preview: str | None = None) -> None:
     """Store a job's outputs, as `dtype` unless the user chose another."""
-    from tilerestore.tiling.clusters import Cluster
     from tilerestore.tiling.region import in_region, parse_region
     from tilerestore.tiling.rescaling import rescaled
-    from tilerestore.tiling.stored import store
+    from tilerestore.tiling.running.clusters import Cluster
+    from tilerestore.tiling.storing.stored import store, usual_dtype
 
     job = in_region(job, running.region)
-    job = rescaled(job, dtype, running.dtype) if running.rescale else job
+    job = rescaled(job, dtype or job.outputs[0].dtype, running.dtype) if running.rescale else job
     cluster = Cluster(running.scheduler, running.workers, running.memory, running.timeout)
     picture = _picture(preview, job, outputs, running.overwrite) if preview else None
     with reporting(running.quiet) as progress, cluster.connect(running.dry_run) as limits:
         options: RunOptions = {
             "tile": running.tile,
-            "dtype": running.dtype or dtype,
+            "dtype": running.dtype or usual_dtype(job, dtype, outputs[0]),
             "overwrite": running.overwrite,
             "dry_run": running.dry_run,
             "progress": progress,
@@ -48,12 +82,14 @@ def write(job: Job, dtype: Any, outputs: Sequence[str], running: Running, previe
     if picture and not running.dry_run:
         from tilerestore.plots import preview_figure
 
-        before = job.sources[0]
+        before, marks = job.sources[0], job.marks
         if running.region and not job.regrids:
             before = before.cropped(parse_region(running.region, before.shape))
-        picture.save(preview_figure(before, stored.paths[0]))
+            marks = marks and marks.cropped(parse_region(running.region, marks.shape))
+        picture.save(preview_figure(before, stored.paths[0], marks))
     clipped = stored.record.get("clipped", 0) / math.prod(job.outputs[0].shape)
-    if clipped > _MUCH_CLIPPED:
+    # A restored page whose paper was clipped is brighter than white, and no option would help.
+    if clipped > _MUCH_CLIPPED and (running.dtype or job.operation.name != "restore"):
         way_out = "Use a wider --dtype" if running.rescale else "Add --rescale, or use a wider --dtype"
         print(f"tilerestore: {clipped:.0%} of the values did not fit, and were clipped. {way_out}.", file=sys.stderr)
     if running.json or running.dry_run or not running.quiet:
@@ -63,7 +99,7 @@ def write(job: Job, dtype: Any, outputs: Sequence[str], running: Running, previe
 
 def _picture(name: str, job: Job, outputs: Sequence[str], overwrite: bool) -> Any:
     from tilerestore.io.paths import as_path
-    from tilerestore.tiling.picture import Picture
+    from tilerestore.tiling.storing.picture import Picture
 
     return Picture(name, as_path(outputs[0]), [*job.files, *map(as_path, outputs)], overwrite)
 
@@ -76,15 +112,16 @@ def used_facts(used: dict[str, Any]) -> dict[str, str]:
     """Describe what a run's settings came to, once if every channel has the same."""
     facts = {}
     for name, value in used.items():
-        if name != "spectrum" and (name, value) != ("scan", "whole") and (name != "sky" or any(value)):
-            values = ["none" if each is None else str(each) for each in (value if isinstance(value, list) else [value])]
-            facts[name] = values[0] if len(set(values)) == 1 else "; ".join(values)
+        values = ["none" if each is None else str(each) for each in (value if isinstance(value, list) else [value])]
+        facts[name] = values[0] if len(set(values)) == 1 else "; ".join(values)
     return facts
 
 
 def _summary(stored: Stored, dry_run: bool, clipped: float) -> tuple[dict[str, str], dict[str, Any]]:
     status = "already finished" if stored.plan is None else "would write" if dry_run else "wrote"
     facts = {status: ", ".join(map(str, stored.paths))} | used_facts(stored.record["used"])
+    if dropped := stored.record.get("dropped"):
+        facts["not kept"] = "; ".join(dropped)
     if stored.plan and dry_run:
         facts |= stored.plan.facts()
     elif stored.plan:
@@ -103,7 +140,7 @@ def _summary(stored: Stored, dry_run: bool, clipped: float) -> tuple[dict[str, s
 @contextlib.contextmanager
 def reporting(quiet: bool) -> Iterator[Progress | None]:
     """Yield a progress callback: a bar on a terminal, and an occasional plain line in a log."""
-    from tilerestore.tiling.progress import shown
+    from tilerestore.tiling.running.progress import shown
 
     with shown(not quiet and (sys.stderr.isatty() or _Lines()), keep=False) as progress:
         yield progress

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilerestore import simd
 from tilerestore.correction.filter_field import FilterField
 from tilerestore.correction.mesh import Mesh
 from tilerestore.correction.stages import Colour, Flat, Tone
-from tilerestore.correction.warp import footprint, outside, resample
+from tilerestore.correction.warp import footprint, has_gaps, outside, resample
+from tilerestore.kernels import simd
 from tilerestore.window import Shape, Window
 
 
@@ -33,6 +33,8 @@ class Chain:
     filters: tuple[FilterField, ...] = ()
     colour: Colour | None = None
     keeps_colour: bool = False
+    offset: int = 0
+    """How far along its lines a line camera shows the reference."""
 
     def keeping_colour(self) -> Chain:
         """Return the chain that sharpens and straightens, but leaves flat colours as they were captured."""
@@ -60,21 +62,27 @@ class Chain:
             window = window.grow(*each.radius)
         return window
 
+    def mesh_areas(self, window: Window, captured: Window) -> list[Window]:
+        """Return the part of each mesh's grid that `window` needs, if it is computed from `captured`."""
+        return [self.reach(window)] * len(self.meshes)
+
+    def moving(self) -> Chain:
+        """Return the chain that only brings a capture onto the reference's grid."""
+        return Chain(self.shape, self.frame, self.warp, self.binning, offset=self.offset)
+
     @functools.cached_property
     def has_gaps(self) -> bool:
         """Whether some of the reference may lie outside the capture."""
-        if self.warp is None:
-            return False
-        y, x = (np.linspace(0, size - 1, 2 * count) for size, count in zip(self.shape, self.warp.grid.counts))
-        rim = [np.stack(np.meshgrid(a, b), -1).reshape(-1, 2) for a, b in ((y, x[[0, -1]]), (y[[0, -1]], x))]
-        positions = self.warp.at(np.concatenate(rim))
-        return bool(np.any((positions < -0.5) | (positions > np.subtract(self.frame, 0.5))))
+        return has_gaps(self.warp, self.shape, self.frame) if self.warp else bool(self.offset)
+
+    def _in_capture(self, window: Window) -> Window:
+        return window.shift([0] * (len(window.start) - 1) + [self.offset])
 
     def needs(self, window: Window) -> Window:
         """Return the capture's pixels that `window` is computed from."""
         if self.warp:
             return footprint(self.warp, self.reach(window), self.frame, self.binning)
-        return self.reach(window).clip(self.frame)
+        return self._in_capture(self.reach(window)).grow(abs(self.offset)).clip(self.frame)
 
     def apply(self, pixels: np.ndarray, held: Window, window: Window, mark: bool = True) -> np.ndarray:
         """Correct `pixels`, which are (channel, ...) over `held`, which `needs` gave. Gaps are marked NaN."""
@@ -82,7 +90,8 @@ class Chain:
         if self.warp:
             planes = resample(pixels, held, self.warp, reach, self.binning)
         else:
-            planes = simd.filled(reach.take(pixels, held))
+            inner = np.s_[abs(self.offset) : abs(self.offset) + reach.shape[-1]]  # The rest only keeps `held` in reach.
+            planes = simd.filled(self._in_capture(reach).grow(abs(self.offset)).take(pixels, held)[..., inner])
         with np.errstate(all="ignore"):
             planes = self.tone.apply(planes) if self.tone else planes
             planes = self.flat.apply(planes, reach) if self.flat else planes
@@ -93,4 +102,7 @@ class Chain:
             planes = self.tone.undo(planes) if self.tone and self.keeps_colour else planes
         if mark and self.warp and (uncovered := outside(self.warp, window, self.frame)) is not None:
             planes[:, uncovered] = np.nan
+        if mark and self.offset:
+            columns = np.arange(window.start[-1], window.stop[-1]) + self.offset
+            planes[..., (columns < 0) | (columns >= self.frame[-1])] = np.nan
         return planes

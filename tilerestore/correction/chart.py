@@ -9,14 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 import numpy as np
 
-from tilerestore.errors import InputError, checked_count
+from tilerestore.choices import Medium
+from tilerestore.errors import InputError, checked_choice, checked_count, checked_number
+from tilerestore.io.metadata import from_resolution
 from tilerestore.io.paths import PathLike
-from tilerestore.io.raster import LONGEST_SIDE, Layout
-from tilerestore.jit import Floats2, Floats3, kernel
+from tilerestore.io.raster import Layout
+from tilerestore.kernels.jit import Floats2, Floats3, kernel
 from tilerestore.tiling.containers import Image
 from tilerestore.tiling.operation import Arrays, Job, TileOperation, as_planes, plane_block
 from tilerestore.tiling.options import RunOptions
@@ -28,6 +30,12 @@ _SMALLEST, _OPAQUE_OCTAVES = 1.5, 5
 _LAYERS = 1.3  # How many times each octave of opaque discs covers the chart.
 _CHROMA, _VIVID, _VIVID_SHARE = 14.0, 60.0, 0.12
 _SHADE = 9.0
+_PRINTABLE = (40, 235)  # Darker inks run together, and lighter ones drop out.
+PAPERS = {"a2": (420, 594), "a3": (297, 420), "a4": (210, 297), "a5": (148, 210), "a6": (105, 148)}
+PAPERS |= {"letter": (216, 279), "legal": (216, 356), "tabloid": (279, 432)}
+_MARGIN, _INCH = 10, 25.4  # In millimetres, as papers are.
+USUAL_DPI = 300
+_LONGEST = 100_000  # Over two metres, at 1,200 dpi.
 
 
 @kernel
@@ -49,6 +57,7 @@ class Chart(TileOperation):
 
     layout: Layout
     seed: int
+    is_printed: bool
 
     name = "chart"
     working_bytes = 2**25
@@ -72,6 +81,8 @@ class Chart(TileOperation):
                 discs = self._discs(block, octave, 1.0)[:, 1:].astype(np.float32, order="C")
                 discs[:, 3:] = _SHADE * np.sign(discs[:, 3:4] - 128)
                 _paint(discs, False, canvas)
+            if self.is_printed:
+                canvas[...] = np.interp(canvas, (0, 255), _PRINTABLE)
             as_planes(outputs[0])[:, *block.within(area)] = np.moveaxis(np.rint(canvas).clip(0, 255), -1, 0)
 
     def _discs(self, block: Window, octave: int, layers: float) -> np.ndarray:
@@ -95,6 +106,8 @@ def make_chart(
     *,
     seed: int = 0,
     channels: int = 3,
+    medium: Medium = "display",
+    dpi: float | None = None,
     out: PathLike | None = None,
     **options: Unpack[RunOptions],
 ) -> Any:
@@ -108,6 +121,10 @@ def make_chart(
         The same seed gives the same chart.
     channels
         3 for colour, 1 for grey, or any other number.
+    medium
+        "print" keeps within a printer's range. Its file records that, so that the fit does not learn the printer.
+    dpi
+        The resolution that its file records: for a print, 300 unless given.
     out
         A file to write to, for a chart too large for memory.
 
@@ -121,16 +138,27 @@ def make_chart(
     >>> make_chart((300, 400)).shape
     (300, 400, 3)
     """
-    job = chart_job(shape, seed, channels)
+    job = chart_job(shape, seed, channels, medium, dpi)
     layout = job.outputs[0]
     caller = Image(None, ("y", "x", "c")[: len(layout.dims)], lazy=False)  # type: ignore[arg-type]
     return run(job, caller, [] if out is None else [out], options)
 
 
-def chart_job(shape: Sequence[int], seed: int = 0, channels: int = 3) -> Job:
+def paper_shape(paper: str, dpi: float) -> tuple[int, int]:
+    """Return the pixels (height, width) that fill a sheet, lying on its long side, but for a printer's margins."""
+    sides = PAPERS[checked_choice("The paper", paper.lower(), list(PAPERS))]
+    height, width = (round((side - 2 * _MARGIN) / _INCH * checked_number("dpi", dpi, above=0)) for side in sides)
+    return height, width
+
+
+def chart_job(shape: Sequence[int], seed: int, channels: int, medium: Medium, dpi: float | None) -> Job:
+    is_printed = checked_choice("medium", medium, get_args(Medium)) == "print"
+    dpi = USUAL_DPI * is_printed if dpi is None else checked_number("dpi", dpi, above=0)
     if np.shape(shape) != (2,):
         raise InputError(f"A chart's shape is (height, width), not {shape!r}.")
-    sides = tuple(checked_count("A chart's side", side, 1, LONGEST_SIDE) for side in shape)
+    sides = tuple(checked_count("A chart's side", side, 1, _LONGEST) for side in shape)
     colour = checked_count("channels", channels, 1, 64) > 1
-    layout = Layout(("c", "y", "x")[not colour :], (channels, *sides)[not colour :], np.dtype(np.uint8))
-    return Job(Chart(layout, checked_count("seed", seed, 0)), [], [layout], {"seed": seed}, {"seed": seed})
+    metadata = from_resolution(dpi, dpi, "inch") | ({"colour_space": "srgb"} if is_printed else {})
+    layout = Layout(("c", "y", "x")[not colour :], (channels, *sides)[not colour :], np.dtype(np.uint8), metadata)
+    settings = {"seed": checked_count("seed", seed, 0)} | ({"medium": medium} if is_printed else {})
+    return Job(Chart(layout, seed, is_printed), [], [layout], settings, dict(settings))

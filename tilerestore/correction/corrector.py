@@ -2,42 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any, Unpack, get_args
 
 import numpy as np
 
-from tilerestore.choices import ColourMode
+from tilerestore.choices import ColourMode, GridChoice
+from tilerestore.correction.camera.fit import Calibration
+from tilerestore.correction.camera.model import PARTS, Camera, Matrix
 from tilerestore.correction.chain import Chain
 from tilerestore.correction.filter_field import FilterField
+from tilerestore.correction.jobs import camera_job, chain_job, undone
 from tilerestore.correction.mesh import Grid, Mesh
-from tilerestore.correction.operation import Correct, mesh_sources
 from tilerestore.correction.report import Report
 from tilerestore.correction.stages import NAMES, Colour, Flat, Tone
 from tilerestore.display import Described
 from tilerestore.errors import InputError, checked_choice
-from tilerestore.io.identity import digest
-from tilerestore.io.metadata import COLOUR, GEOMETRY, RECORD, Metadata, from_json, without
 from tilerestore.io.paths import PathLike, as_path
-from tilerestore.io.planes import planes_of
-from tilerestore.io.raster import ArrayRaster, Layout, Raster
+from tilerestore.model.named import ChannelPSF
+from tilerestore.model.psf import PSF, EllipticalPSF
 from tilerestore.tiling.containers import Image, ImageLike, as_image
 from tilerestore.tiling.operation import Job
 from tilerestore.tiling.options import RunOptions
 from tilerestore.tiling.run import run
+from tilerestore.window import Shape, Window
 
+Parts = str | Collection[str] | None
 _WASTEFUL = 1.4  # With this many capture pixels to a reference pixel, half of them are thrown away.
-
-
-def _undone(chain: Chain) -> str:
-    steps: dict[str, Any] = {
-        "distortion": chain.warp,
-        "blur": True,
-        "shading": chain.flat,
-        "colour": not chain.keeps_colour,
-    }
-    steps |= {"tone curve": chain.tone and not chain.keeps_colour, "non-linear colour": chain.colour}
-    return ", ".join(name for name, step in steps.items() if step)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -47,73 +40,122 @@ class Corrector(Described):
     Attributes
     ----------
     chain
-        The warp, the stages and the filters.
+        The warp, the stages and the filters, onto an exact reference's grid. A printed chart or a target gives none.
     report
-        Held-out scores, with maps and a picture.
+        The chain's held-out scores, with maps and a picture.
     dtypes
-        The references' and the captures' types.
+        The types of the usual output, which for an exact reference is its own, and of the captures.
     thumbnail
-        A small copy of the reference, for realigning.
+        A small copy of each reference, for realigning.
     record
         The settings and files that it was fitted with, and the reference's metadata.
+    calibration
+        The camera's own geometry, shading, colour and sharpness, on the capture's grid.
     """
 
-    chain: Chain
+    chain: Chain | None
     spatial_ndim: int
-    report: Report
+    report: Report | None
     dtypes: tuple[str, str]
     thumbnail: np.ndarray | None
     record: dict[str, Any]
+    calibration: Calibration | None = None
 
     @property
     def filters(self) -> tuple[FilterField, ...]:
-        """The filters in the order that they run: one, or one for each axis if separable."""
-        return self.chain.filters
+        """The chain's filters in the order that they run: one, or one for each axis if separable."""
+        return self.chain.filters if self.chain else ()
 
     @property
     def channels(self) -> int:
-        return self.filters[0].channels
+        return self.filters[0].channels if self.chain else self.record["channels"]
+
+    @property
+    def usual(self) -> Chain | Camera:
+        """What `apply` uses unless it is told otherwise."""
+        if self.chain:
+            return self.chain
+        assert self.calibration
+        return self.calibration.camera
+
+    @property
+    def frame(self) -> Shape:
+        return self.usual.frame
 
     @property
     def stages(self) -> tuple[str, ...]:
-        return tuple(name for name in NAMES if getattr(self.chain, name))
+        return tuple(name for name in NAMES if getattr(self.chain, name, None))
 
     def facts(self) -> dict[str, str]:
         def sides(shape: tuple[int, ...]) -> str:
             return " x ".join(map(str, shape[::-1][: self.spatial_ndim]))
 
+        facts = {"capture": f"{sides(self.frame)} px, {self.channels} channel(s), {self.dtypes[1]}"}
+        if not (self.chain and self.report):
+            assert self.calibration
+            facts |= {"output": "the capture's frame, resolution and encoding"}
+            return facts | {"undoes": ", ".join(self.calibration.camera.parts)} | self.calibration.facts
         scale = self.record.get("scale", 1)
         finer = f". The capture is {scale:.1f} times as fine: a larger chart would keep that" * (scale > _WASTEFUL)
         filters = [f"{sides(each.size)} taps in {sides(each.mesh.grid.counts)} cells" for each in self.filters]
-        return {
-            "capture": f"{sides(self.chain.frame)} px, {self.channels} channel(s), {self.dtypes[1]}",
-            "output": f"{sides(self.chain.shape)} px, the reference's area and size{finer}",
-            "undoes": _undone(self.chain),
-            "filters": ", then ".join(filters),
-        } | self.report.facts()
+        facts["output"] = f"{sides(self.chain.shape)} px, the reference's area and size{finer}"
+        return facts | {"undoes": undone(self.chain), "filters": ", then ".join(filters)} | self.report.facts()
 
     def summary(self) -> dict[str, Any]:
         """Return the main figures as what JSON holds."""
-        names = ("error_before", "error_after", "registration_residual", "coverage")
-        shapes = {"shape": self.chain.shape, "frame": self.chain.frame, "sizes": [each.size for each in self.filters]}
-        return shapes | {"stages": self.stages} | {name: getattr(self.report, name) for name in names}
+        names = ("error_before", "error_after", "error_elsewhere", "registration_residual", "unregistered", "coverage")
+        shapes = {"shape": self.usual.shape, "frame": self.frame, "sizes": [each.size for each in self.filters]}
+        found = self.calibration.facts if self.calibration else {}
+        return (
+            shapes
+            | {"stages": self.stages, "found": found}
+            | {name: getattr(self.report, name, None) for name in names}
+        )
+
+    def maps(self, channel: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return each output pixel's x and y in the capture, as `cv2.remap` takes them.
+
+        They are the middle channel's, unless you ask for each `channel` in turn to remove fringes too.
+        """
+        warps = self.usual.warps if isinstance(self.usual, Camera) else [self.usual.warp]
+        if not (warps and (warp := warps[(len(warps) // 2 if channel is None else channel) % len(warps)])):
+            raise InputError("This corrector has no geometry. Fit it with registration, or to dots or a chessboard.")
+        y, x = warp.over(Window.whole(self.usual.shape))
+        return np.ascontiguousarray(x), np.ascontiguousarray(y)
+
+    def psf(self) -> PSF:
+        """Return the blur that a chart showed, for restoring a capture before it is corrected.
+
+        A print's ink spread cannot be told from the lens's blur, so for a print it is the blur beyond the best part's.
+        """
+        if self.calibration is None or self.calibration.blur is None:
+            raise InputError("This corrector has not measured the blur. Fit it to a chart, with registration.")
+        found = [EllipticalPSF(each.round(4)) for each in self.calibration.blur]
+        return found[0] if len(found) == 1 else ChannelPSF(found)
 
     def apply(
         self,
         capture: ImageLike,
         *,
+        only: Parts = None,
+        grid: GridChoice | None = None,
         colour: ColourMode = "correct",
         realign: bool | ImageLike = False,
         out: PathLike | None = None,
         channel_axis: int | str | None = None,
         **options: Unpack[RunOptions],
     ) -> Any:
-        """Correct a capture, onto the reference's grid and into its units. What it does not cover is NaN.
+        """Correct a capture. What it does not cover is NaN.
 
         Parameters
         ----------
         capture
             A NumPy or Dask array, a DataArray or a path, of the size that the corrector was fitted to.
+        only
+            Some of "geometry", "shading", "colour" and "sharpness". The result is then on the capture's grid.
+        grid
+            "capture" keeps the frame, its resolution and its encoding, and is the default for printed charts and
+            targets. "reference" gives the chart's area and size, and for an exact reference its units too.
         colour
             "keep" sharpens and straightens, but leaves flat colours as they were captured.
         realign
@@ -123,7 +165,7 @@ class Corrector(Described):
         """
         image = as_image(capture, channel_axis, self.spatial_ndim)
         sheet = realign if isinstance(realign, bool) else as_image(realign, channel_axis)
-        return run(self.job(image, colour, sheet), image, [] if out is None else [out], options)
+        return run(self.job(image, colour, sheet, only=only, grid=grid), image, [] if out is None else [out], options)
 
     def predistort(
         self,
@@ -135,83 +177,35 @@ class Corrector(Described):
     ) -> Any:
         """Return what to send to a projector or printer, so that `wanted` is what is then captured.
 
-        `wanted` is on the capture's grid and in its units. If the references were integers, the result is clipped
-        to their range, since the device can show no more.
+        `wanted` is on the capture's grid and in its units. A picture of any other size or depth is fitted into the
+        lit area and the device's range. If the references were integers, the result is clipped to their range.
         """
         image = as_image(wanted, channel_axis, self.spatial_ndim)
         return run(self.job(image, predistort=True), image, [] if out is None else [out], options)
 
     def job(
-        self, image: Image, colour: ColourMode = "correct", realign: bool | Image = False, predistort: bool = False
+        self,
+        image: Image,
+        colour: ColourMode = "correct",
+        realign: bool | Image = False,
+        predistort: bool = False,
+        only: Parts = None,
+        grid: GridChoice | None = None,
     ) -> Job:
-        raster, keep = image.raster, checked_choice("colour", colour, get_args(ColourMode)) == "keep"
-        chain = self._chain_for(raster, check_type=not predistort)
-        if realign is not False:
-            chain = self._realigned(chain, raster, realign)
-        chain = chain.keeping_colour() if keep else chain
-        shape = (*raster.shape[: -len(chain.shape)], *chain.shape)
-        metadata = self._metadata(raster.metadata, chain, keep, marks=not predistort)
-        layout = Layout(raster.dims, shape, np.dtype(np.float32), metadata)
-        sent = Layout((), (), np.dtype(self.dtypes[0]))
-        operation = Correct(
-            chain, layout, self.channels, raster.metadata.get("nodata"), sent.value_range if predistort else None
-        )
-        stages = [
-            chain.tone,
-            chain.flat and chain.flat.black,
-            chain.colour and vars(chain.colour),
-            [mesh.grid for mesh in chain.meshes],
-        ]
-        settings = {"corrector": digest(stages), "colour": colour, "predistort": predistort}
-        used = {"undoes": _undone(chain)}
-        return Job(operation, [raster, *mesh_sources(chain)], [layout], settings, used, regrids=chain.warp is not None)
-
-    def _chain_for(self, raster: Raster, check_type: bool) -> Chain:
-        """Refuse an image that this corrector was not fitted for."""
-        frame, expected = raster.shape[-self.spatial_ndim :], self.chain.frame[-self.spatial_ndim :]
-        if frame != expected:
-            raise InputError(
-                f"{raster.name} has the shape {frame}, but the corrector was fitted to captures of {expected}. "
-                "Capture the chart and the scans with the same frame and resolution."
+        keep = checked_choice("colour", colour, get_args(ColourMode)) == "keep"
+        checked_choice("grid", grid or "capture", get_args(GridChoice))
+        is_grey_on_colour = self.channels == 1 < image.raster.layout.meaning.measured and bool(self.calibration)
+        on_camera = only is not None or grid == "capture" or is_grey_on_colour
+        if realign is not False or predistort:
+            if on_camera:
+                raise InputError("Realigning and predistorting are on the reference's grid, with all the parts.")
+        elif on_camera or not self.chain:
+            named = re.findall(r"\w+", only.lower()) if isinstance(only, str) else list(PARTS if only is None else only)
+            parts = [checked_choice("A part", name.replace("color", "colour"), list(PARTS)) for name in named]
+            return camera_job(
+                self, image.raster, [each for each in parts if not keep or each != "colour"], grid == "reference"
             )
-        if (channels := raster.layout.channels - bool(raster.metadata.get("alpha"))) != self.channels:
-            raise InputError(
-                f"{raster.name} has {channels} channel(s), but the corrector was fitted to {self.channels}."
-            )
-        if (
-            check_type
-            and raster.dtype.name != self.dtypes[1]
-            and "f" not in (raster.dtype.kind, np.dtype(self.dtypes[1]).kind)
-        ):
-            raise InputError(
-                f"{raster.name} holds {raster.dtype}, but the chart's capture held {self.dtypes[1]}. Use one bit depth."
-            )
-        if self.spatial_ndim > 1:
-            return self.chain
-        return replace(self.chain, shape=raster.shape[-2:], frame=raster.shape[-2:])
-
-    def _realigned(self, chain: Chain, raster: Raster, sheet: bool | Image) -> Chain:
-        from tilerestore.correction.realign import realigned
-
-        scans = list(planes_of(raster, 2)) if self.spatial_ndim == 2 else []
-        if len(scans) != 1 or self.thumbnail is None:
-            raise InputError("Realigning needs one 2-D scan, and a corrector that was fitted with registration.")
-        if not isinstance(sheet, Image):
-            return realigned(
-                chain, ArrayRaster(self.thumbnail, ("c", "y", "x")), self.record["thumbnail_factor"], scans[0]
-            )
-        (picture, *others) = planes_of(sheet.raster, 2)
-        if others or picture.shape != (self.channels, *chain.shape):
-            raise InputError(f"The picture to realign to must be shaped as the reference is, not {sheet.raster.shape}.")
-        return realigned(chain, picture, 1, scans[0])
-
-    def _metadata(self, captured: Metadata, chain: Chain, keep: bool, marks: bool) -> Metadata:
-        """The output's geometry and colour are the reference's, wherever the chain changes them."""
-        taken = (*(GEOMETRY if chain.warp else ()), *(() if keep else (*COLOUR, "bit_depth")))
-        metadata = without(captured, RECORD, "nodata", *taken)
-        metadata |= {key: value for key, value in from_json(self.record["reference"]).items() if key in taken}
-        holes = "nodata" in captured or (marks and chain.has_gaps)
-        return metadata | ({"nodata": np.nan} if holes else {})
+        return chain_job(self, image.raster, keep, realign, predistort)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a Zarr folder, which appears only when it is whole."""
@@ -223,4 +217,7 @@ class Corrector(Described):
     def load(cls, path: PathLike) -> Corrector:
         from tilerestore.correction import storage
 
-        return storage.load(as_path(path), (cls, Chain, Mesh, Grid, Tone, Flat, FilterField, Colour, Report))
+        return storage.load(
+            as_path(path),
+            (cls, Chain, Mesh, Grid, Tone, Flat, FilterField, Colour, Report, Calibration, Camera, Matrix),
+        )

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tilerestore import simd
 from tilerestore.arrays import total
 from tilerestore.correction.mesh import Mesh
-from tilerestore.jit import Floats1, Floats3, Ints1, Ints2, RowStack, helper, kernel
-from tilerestore.simd import LANES, Vector, load, load_many, scratch, store, store_many, unrolled
+from tilerestore.kernels import simd
+from tilerestore.kernels.jit import Floats1, Floats3, Ints1, Ints2, RowStack, helper, kernel
+from tilerestore.kernels.simd import LANES, Vector, load, load_many, scratch, store, store_many, unrolled
 from tilerestore.window import Shape, Window
 
 Vectors = Sequence[Vector]
@@ -159,6 +159,13 @@ class FilterField:
     def colour_matrix(self) -> np.ndarray:
         """What the filter does to flat colours: the paper's static transform, (*cells, output, input)."""
         return self.weights.sum(tuple(range(-len(self.size), 0)), dtype=float)
+
+    def boost(self, frequency: float) -> np.ndarray:
+        """Return (*cells, axis): how much grey waves of this many radians a pixel are raised, along each long axis."""
+        grey = self.neutral().weights.mean(-len(self.size) - 2).sum(-len(self.size) - 1)
+        axes = [axis for axis, side in enumerate(self.size) if side > 1] or [0]
+        waves = np.exp(1j * frequency * np.indices(self.size)[axes]).reshape(len(axes), -1)
+        return np.abs(grey.reshape(*grey.shape[: -len(self.size)], -1) @ waves.T)
 
     def mesh_of(self, values: np.ndarray) -> Mesh:
         """Return other values on the same cells."""

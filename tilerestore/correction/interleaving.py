@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilerestore.jit import RowStack, kernel
-from tilerestore.simd import LANES, Vector, load, store_many, unrolled
+from tilerestore.kernels.jit import RowStack, kernel
+from tilerestore.kernels.simd import LANES, Vector, load, store_many, unrolled
 
 
 @unrolled

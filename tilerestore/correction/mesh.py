@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilerestore import simd
-from tilerestore.jit import Floats1, Floats3, Ints1, RowStack, kernel
-from tilerestore.simd import LANES, load, scratch, store
+from tilerestore.kernels import simd
+from tilerestore.kernels.jit import Floats1, Floats3, Ints1, RowStack, kernel
+from tilerestore.kernels.simd import LANES, load, scratch, store
 from tilerestore.window import Shape, Window
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from tilerestore.correction.camera.model import Camera
 from tilerestore.correction.chain import Chain
 from tilerestore.correction.interleaving import copy_planes
 from tilerestore.correction.mesh import Mesh
@@ -22,7 +24,7 @@ _BLOCK = {2: 512, 3: 64}
 class ChainOperation(TileOperation):
     """Computes blocks with a chain whose meshes arrive as the last sources."""
 
-    def __init__(self, chain: Chain, layout: Layout, block: Sequence[int], channels: int) -> None:
+    def __init__(self, chain: Chain | Camera, layout: Layout, block: Sequence[int], channels: int) -> None:
         self.block, self._shape, self._axes = tuple(block), layout.shape, len(chain.shape)
         self._hollow = chain.with_meshes(
             [
@@ -48,21 +50,24 @@ class ChainOperation(TileOperation):
         return Window(tuple(corners[:, 0].min(0).tolist()), tuple(corners[:, 1].max(0).tolist()))
 
     def mesh_windows(self, window: Window) -> list[Window]:
-        reach = self._hollow.reach(window[-self._axes :])
-        return [mesh.grid.around(reach) + Window.whole(mesh.values.shape[self._axes :]) for mesh in self._hollow.meshes]
+        areas = self._hollow.mesh_areas(window[-self._axes :], self.capture_window(window))
+        return [
+            mesh.grid.around(area) + Window.whole(mesh.values.shape[self._axes :])
+            for mesh, area in zip(self._hollow.meshes, areas)
+        ]
 
-    def chain(self, window: Window, inputs: Arrays) -> Chain:
+    def chain(self, window: Window, inputs: Arrays) -> Any:
         hollow = self._hollow.meshes
         parts = zip(hollow, inputs[len(inputs) - len(hollow) :], self.mesh_windows(window))
         return self._hollow.with_meshes([Mesh(mesh.grid, values, nodes.start) for mesh, values, nodes in parts])
 
 
 class _MeshValues(ArrayRaster):
-    def identity(self) -> str:
+    def identity(self, record_format: int = 2) -> str:
         return digest(self.pixels)  # Much faster than an image's hash, which must not depend on its chunks.
 
 
-def mesh_sources(chain: Chain) -> list[Raster]:
+def mesh_sources(chain: Chain | Camera) -> list[Raster]:
     return [_MeshValues(mesh.values, tuple(f"dim_{n}" for n in range(mesh.values.ndim))) for mesh in chain.meshes]
 
 
@@ -72,9 +77,19 @@ class Correct(ChainOperation):
     name = "correct"
 
     def __init__(
-        self, chain: Chain, layout: Layout, channels: int, nodata: float | None, limits: tuple[float, float] | None
+        self,
+        chain: Chain | Camera,
+        layout: Layout,
+        channels: int,
+        nodata: float | None,
+        limits: tuple[float, float] | None = None,
+        response: np.ndarray | None = None,
     ):
-        """With `limits`, the output is for a device: clipped to them, and filled rather than marked."""
+        """With `limits`, the output is for a device: clipped to them, and filled rather than marked.
+
+        `response` (channel, 2, point) first takes values from the image's range to the capture's.
+        """
+        self._response = response
         super().__init__(
             chain, layout, plane_block(layout, _BLOCK[len(chain.shape)], len(chain.shape)), layout.channels
         )
@@ -93,9 +108,12 @@ class Correct(ChainOperation):
             colours = part[: self._channels]
             if self._nodata is not None:
                 colours = np.where(colours == self._nodata, np.float32(np.nan), colours)
-            planes = chain.apply(colours, needed, block, mark=self._marks)
+            if self._response is not None:
+                colours = np.array([np.interp(plane, *each) for plane, each in zip(colours, self._response)], "f4")
+            planes = chain.apply(colours, needed, block, mark=self._marks or self._response is not None)
+            if self._response is not None:  # Around the picture, nothing is sent.
+                planes = np.nan_to_num(planes)
             target = results[:, *block.within(window[-self._axes :])]
             copy_planes(planes if self._limits is None else planes.clip(*self._limits), target[: self._channels])
             if len(part) > self._channels:
-                moving = Chain(chain.shape, chain.frame, chain.warp, chain.binning)
-                target[self._channels :] = np.nan_to_num(moving.apply(part[self._channels :], needed, block))
+                target[self._channels :] = np.nan_to_num(chain.moving().apply(part[self._channels :], needed, block))

@@ -29,6 +29,11 @@ class Report(Described):
         The error after; the displacement that registration left, in pixels; and what is covered. NaN is unknown.
     crops
         The middle of one pair before, after and as the reference: (3, channel, y, x).
+    error_elsewhere
+        The error on whole pairs that a fit did not see, or None if there were too few pairs to tell. This is what to
+        expect on other pictures: `error_after` is on the same ones.
+    failed_map
+        1 where registration failed, 0 where it held, and NaN where the reference has no detail to tell by.
     """
 
     error_before: float
@@ -38,6 +43,13 @@ class Report(Described):
     residual_map: np.ndarray | None
     coverage_map: np.ndarray
     crops: np.ndarray
+    error_elsewhere: float | None = None
+    failed_map: np.ndarray | None = None
+
+    @property
+    def unregistered(self) -> float | None:
+        """The share of the reference's detailed parts where registration failed."""
+        return None if self.failed_map is None else float(np.nanmean(self.failed_map))
 
     @property
     def gain_db(self) -> float:
@@ -51,9 +63,13 @@ class Report(Described):
     def facts(self) -> dict[str, str]:
         residual = self.registration_residual
         errors = f"{self.error_before:.3g} if only aligned and levelled, {self.error_after:.3g} corrected"
+        registration = "not used" if residual is None else f"{residual:.2f} px residual"
+        registration += f", but it failed in {self.unregistered:.1%} of the area" if self.unregistered else ""
+        unknown = "cannot be told from these pairs; that takes three or more different pictures"
         return {
-            "held-out error": f"{errors} ({self.gain_db:+.1f} dB), as RMS in the reference's values",
-            "registration": "not used" if residual is None else f"{residual:.2f} px residual",
+            "held-out error": f"{errors} ({self.gain_db:+.1f} dB), as RMS in the reference's values, on these pictures",
+            "on other pictures": unknown if self.error_elsewhere is None else f"about {self.error_elsewhere:.3g}",
+            "registration": registration,
             "coverage": f"{self.coverage:.1%} of the reference",
         }
 
@@ -83,4 +99,7 @@ class Report(Described):
                     axes.imshow(values.astype(float), vmin=0, vmax=np.nanquantile(values.astype(float), 0.99) or 1),
                     shrink=0.8,
                 )
+        if self.failed_map is not None and self.unregistered:
+            bottom[1].imshow((self.failed_map == 1)[..., None] * np.array([1.0, 0, 0, 1]))
+            bottom[1].set(title="registration residual, px; red where it failed")
         return figure

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilerestore.correction.mesh import Mesh
-from tilerestore.jit import Floats1, Floats2, Ints2, RowStack, kernel
-from tilerestore.simd import LANES, load, maximum, minimum, scratch, splat, store
+from tilerestore.kernels.jit import Floats1, Floats2, Ints2, RowStack, kernel
+from tilerestore.kernels.simd import LANES, load, maximum, minimum, scratch, splat, store
 from tilerestore.window import Window
 
 NAMES = ("tone", "flat", "colour")

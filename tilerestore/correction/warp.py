@@ -13,11 +13,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilerestore import simd
 from tilerestore.correction.interleaving import copy_planes
 from tilerestore.correction.mesh import Mesh
-from tilerestore.jit import Floats1, RowStack, kernel
-from tilerestore.simd import (
+from tilerestore.kernels import simd
+from tilerestore.kernels.jit import Floats1, RowStack, kernel
+from tilerestore.kernels.simd import (
     LANES,
     WIDEST,
     Vector,
@@ -168,3 +168,11 @@ def outside(warp: Mesh, window: Window, frame: Shape) -> np.ndarray | None:
         return None
     y, x = part.over(window)
     return (y < -0.5) | (x < -0.5) | (y > last[0]) | (x > last[1])
+
+
+def has_gaps(warp: Mesh, shape: Shape, frame: Shape) -> bool:
+    """Tell whether any of the border of an image of `shape` falls outside the capture."""
+    y, x = (np.linspace(0, size - 1, 2 * count) for size, count in zip(shape, warp.grid.counts))
+    rim = [np.stack(np.meshgrid(a, b), -1).reshape(-1, 2) for a, b in ((y, x[[0, -1]]), (y[[0, -1]], x))]
+    positions = warp.at(np.concatenate(rim))
+    return bool(np.any((positions < -0.5) | (positions > np.subtract(frame, 0.5))))

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilerestore.estimation.blur import measure_blur
-from tilerestore.estimation.film_base import find_film_base
-from tilerestore.estimation.noise import measure_noise
+from tilerestore.estimation.encoding import stated
+from tilerestore.estimation.network import read_cells
+from tilerestore.estimation.noise import check_measurable, measure_noise
 from tilerestore.estimation.sampling import colour_channels, usual_sample
+from tilerestore.model.named import ChannelPSF
 from tilerestore.model.noise import ChannelNoise, Noise
 from tilerestore.model.psf import PSF
-from tilerestore.model.sensors import LinearSensor, Sensor
+from tilerestore.model.sensors import Sensor, StatedByFile
 from tilerestore.tiling.containers import ImageLike, as_image
 
 Sensors = Sensor | Sequence[Sensor] | None
@@ -30,20 +32,20 @@ def estimate_noise(image: ImageLike, *, sensor: Sensors = None, channel_axis: in
     """
     raster = as_image(image, channel_axis).raster
     sample = usual_sample(raster)
-    found = [measure_noise(windows, raster.layout.full_scale) for windows in sample[: colour_channels(raster, sample)]]
+    check_measurable(raster.shape)
+    colours = sample[: colour_channels(raster, sample)]
+    found = [measure_noise(read_cells(windows, raster.layout.full_scale)) for windows in colours]
     return found[0] if len(found) == 1 else ChannelNoise(tuple(found))
 
 
 def estimate_psf(image: ImageLike, *, sensor: Sensors = None, channel_axis: int | str | None = None) -> PSF:
-    """Measure the blur from isolated stars or beads, a slanted edge, or a picture's sharpest edges.
+    """Find the blur from stars or beads, a slanted edge, or an ordinary picture. It is what ``psf="auto"`` does.
 
-    The result has `fwhm`. It is a grid only where enough stars show that the blur changes over the image.
-    Where the blur cannot be told, an `InputError` says so. Give the `sensor` unless values are linear in light.
+    The result has a `fwhm` and a `tolerance`. It is a map or a grid where the scan shows that the blur changes, and
+    has `channels` where they differ. Where the scan is sharp, or the blur cannot be told, its `fwhm` is 0.
     """
-    sensors = list(sensor) if isinstance(sensor, Sequence) else [sensor or LinearSensor()]
-    return measure_blur(as_image(image, channel_axis).raster, sensors).psf
-
-
-def estimate_film_base(image: ImageLike, *, channel_axis: int | str | None = None) -> list[float]:
-    """Return each channel's recorded value for clear film, as `ScannedFilm` takes it."""
-    return find_film_base(as_image(image, channel_axis).raster)
+    raster = as_image(image, channel_axis).raster
+    given = list(sensor) if isinstance(sensor, Sequence) else [sensor or StatedByFile()]
+    sensors = [stated(given[c % len(given)], raster.layout, c) for c in range(raster.layout.meaning.measured)]
+    psfs = measure_blur(raster, sensors).psfs
+    return psfs[0] if all(each is psfs[0] for each in psfs) else ChannelPSF(psfs)

@@ -1,106 +1,105 @@
-"""Finds a scan's PSF from whatever it shows: stars, one edge, or an ordinary picture."""
+"""Finds a scan's PSF from whatever it shows: stars, one edge, or an ordinary picture. It never refuses."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilerestore.errors import InputError
+from tilerestore.estimation import pictures
 from tilerestore.estimation.edges import find_edges
-from tilerestore.estimation.noise import measure_noise
-from tilerestore.estimation.sampling import colour_channels, read_sample, sample_windows
-from tilerestore.estimation.sky import has_sky
-from tilerestore.estimation.spectrum import widest_blur
-from tilerestore.estimation.stars import Stars, find_stars, widths
+from tilerestore.estimation.light import Light, light_of, some
+from tilerestore.estimation.pictures import Guess, doubted
+from tilerestore.estimation.sampling import colour_channels, find_picture
+from tilerestore.estimation.sky import has_sky, is_star_field
+from tilerestore.estimation.star_psf import star_psfs
+from tilerestore.estimation.stars import find_stars, widths
 from tilerestore.io.raster import Raster
-from tilerestore.model.psf import PSF, EllipticalPSF, GaussianPSF
+from tilerestore.model.psf import PSF, GaussianPSF
 from tilerestore.model.sensors import Sensor
-from tilerestore.model.smoothing import fill_holes, smooth
 
 _SIDE, _COUNT = 256, 16
-_GRID, _STARS_FOR_A_GRID = 5, 40
+_MEASURED = 0.05  # The tolerance of a PSF that was measured from things whose true shape is known.
+_LEAST_DISC = 1.1  # The disc that a narrower Gaussian stands for has no zeros to be told by.
+_TWO_TONES = 0.9
 
 
 @dataclass(frozen=True)
 class Blurring:
-    """The PSF, and how it was found."""
+    """Each channel's PSF, and how it was found."""
 
-    psf: PSF
+    psfs: list[PSF]
     how: str
-    points: np.ndarray
-    """Where it was measured, as rows (y, x)."""
-    sigmas: np.ndarray
-    soft_saturation: list[float] | None = None
-    """For each channel, the recorded value above which stars swell."""
+    points: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
+    """Where stars or an edge were measured, as rows (y, x), and their widths."""
+    sigmas: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    @property
+    def account(self) -> str:
+        """What the summary says."""
+        if not (fwhm := max(each.fwhm for each in self.psfs)):
+            return self.how
+        return f"FWHM {fwhm:.3g} px, give or take {self.psfs[0].tolerance:.0%}, from {self.how}"
 
 
-def measure_blur(raster: Raster, sensors: list[Sensor]) -> Blurring:
-    """Measure the channels' mean exposure, weighted against their noise. Give one sensor, or one for each."""
-    windows = sample_windows(raster, _SIDE, _COUNT)
-    sample = read_sample(raster, windows)
-    sample, top = sample[: colour_channels(raster, sample)], raster.layout.full_scale
-    sensors = [sensors[c % len(sensors)] for c in range(len(sample))]
-    highest = np.fmax.reduce(sample, None)
-    if top is None and np.sum(sample == highest) > 8:  # Floats show that they were clipped only by a plateau.
-        top = float(highest)
-    light, variances, peak = [], [], 1.0
-    for values, sensor in zip(sample, sensors):
-        filled = np.array([fill_holes(window, np.isfinite(window), 0) for window in values])
-        usual = np.array([smooth(window, 2.0) for window in filled], float)
-        noise = measure_noise(values, top)
-        peak = max(peak, noise.grain.peak if noise.grain else 1)
-        spread = np.maximum(np.sqrt(noise.variance(usual)), max(1e-4 * float(usual.std()), 1e-30))
-        light.append(sensor.expose(filled.astype(float)))
-        variances.append(np.broadcast_to(np.square(sensor.tangent(usual, spread)[1] * spread), usual.shape))
-    weights = 1 / np.median(variances, axis=(1, 2, 3))
-    weights /= weights.sum()
-    calm, noises = np.tensordot(weights, light, 1), np.sqrt(np.tensordot(weights**2, variances, 1))
-    level = float(np.median(noises))
-    exposure = np.where((sample < (top or np.inf)).all(0), calm, np.nan)
-    corners = np.array([window.start[-2:] for window in windows])
-    if has_sky(calm, level) and (stars := find_stars(exposure, calm, level)):
-        points, soft = corners[stars.points[:, 0]] + stars.points[:, 1:], stars.soft_saturation
-        levels = None if soft is None else [float(sensor.record(np.array(soft))) for sensor in sensors]
-        psf = _star_psf(stars, points / raster.shape[-2:])
-        return Blurring(psf, f"{len(points)} isolated, unsaturated stars", points, widths(stars.covariances), levels)
-    if edges := find_edges(exposure, calm, noises):
-        how = "places along a sharp edge" if edges.alike else "edges in the picture (a guess, so check the result)"
-        points = corners[edges.points[:, 0]] + edges.points[:, 1:]
-        sigma = min(edges.sigma, widest_blur(calm, peak * float(np.mean(noises**2))))  # A subject may itself be soft.
-        return Blurring(GaussianPSF(float(f"{sigma:.4g}")), f"{len(points)} {how}", points, edges.sigmas)
-    raise InputError(
-        f"{raster.name} shows no isolated stars or clean edges, so its blur cannot be told. "
-        "Give it with --psf, such as --psf sigma:1.2, or estimate it from another scan of the roll."
-    )
-
-
-def _star_psf(stars: Stars, places: np.ndarray) -> PSF:
-    """Return a grid if a smooth change predicts held-out stars, and an ellipse if the stars are clearly not round."""
-    covariances = stars.covariances
-    usual = np.median(covariances, axis=0)
-    if len(places) >= _STARS_FOR_A_GRID and np.ptp(places, axis=0).min() > 0.5:
-        terms, half = _quadratic(places), np.arange(len(places)) % 2 == 0
-        left = [
-            covariances[~side] - terms[~side] @ np.linalg.lstsq(terms[side], covariances[side])[0]
-            for side in (half, ~half)
-        ]
-        centres = (np.moveaxis(np.indices((_GRID, _GRID)), 0, -1) + 0.5) / _GRID
-        grid = _quadratic(centres) @ np.linalg.lstsq(terms, covariances)[0]
-        grid = grid.clip(*np.quantile(covariances, [0.02, 0.98], axis=0))
-        explains = np.median(np.abs(np.concatenate(left))[:, ::2]) < 0.7 * np.median(
-            np.abs(covariances - usual)[:, ::2]
+def measure_blur(raster: Raster, sensors: Sequence[Sensor], exclude: Raster | None = None) -> Blurring:
+    """Read a bounded sample, given a sensor for each channel."""
+    light = _sample(raster, sensors, exclude, _SIDE)
+    count, image = len(light.channels), raster.shape[-2:]
+    if not np.isfinite(light.exposure).any():
+        guess = pictures.smooth_blur(None)
+        return Blurring([guess.psf] * count, guess.how)
+    stars = has_sky(light.calm, light.noise) and find_stars(light.exposure, light.calm, light.noise, light.corners)
+    if stars and is_star_field(light.calm, light.noise, float(np.median(widths(stars.covariances)))):
+        points = light.corners[stars.points[:, 0]] + stars.points[:, 1:]
+        psfs = [doubted(each, _MEASURED) for each in star_psfs(stars, points / image, light)]
+        for psf, sensor in zip(psfs, sensors) if stars.soft_saturation else ():
+            psf.soft_saturation = float(sensor.record(np.array(stars.soft_saturation)))
+        return Blurring(psfs, f"{len(points)} isolated, unsaturated stars", points, widths(stars.covariances))
+    if _has_two_tones(light) and (edges := find_edges(light.exposure, light.calm, light.noises)) and edges.alike:
+        psf, points = doubted(GaussianPSF(round(edges.sigma, 3)), _MEASURED), light.corners[edges.points[:, 0]]
+        return Blurring(
+            [psf] * count, f"{len(points)} places along a sharp edge", points + edges.points[:, 1:], edges.sigmas
         )
-        if (
-            explains
-            and np.ptp(grid, axis=(0, 1)).max() > 0.2 * usual.max()
-            and np.all(grid[..., 1] ** 2 < grid[..., 0] * grid[..., 2])
-        ):
-            return EllipticalPSF(grid.round(4))
-    least, most = np.linalg.eigvalsh(usual[[[0, 1], [1, 2]]])
-    return EllipticalPSF([[usual.round(4)]]) if most > 1.3 * least else GaussianPSF(float(f"{widths(usual):.4g}"))
+    cells, verdict = pictures.judged(light.recorded, None)
+    if verdict is not None and verdict.width > 2 * pictures.WIDEST and min(image) > _SIDE:
+        light = _sample(raster, sensors, exclude, 2 * _SIDE)
+        cells, verdict = pictures.judged(light.recorded, None)
+    if verdict is not None and (found := pictures.with_zeros(verdict, light.calm)):
+        return Blurring([found.psf] * count, found.how)
+    local = verdict and pictures.width_map(light.recorded, cells, verdict, image)
+    scales = (
+        pictures.channel_scales([pictures.judged(some(each), None)[1] for each in light.channels])
+        if count > 1
+        else [1.0]
+    )
+    guesses = {each: pictures.mapped(local, each) if local else pictures.smooth_blur(verdict, each) for each in scales}
+    return Blurring([guesses[each].psf for each in scales], guesses[max(scales)].how)
 
 
-def _quadratic(places: np.ndarray) -> np.ndarray:
-    y, x = np.moveaxis(places - 0.5, -1, 0)
-    return np.stack([np.ones_like(y), y, x, y * y, y * x, x * x], -1)
+def hidden_disc(psf: PSF, raster: Raster, sensors: Sequence[Sensor], exclude: Raster | None) -> Guess | None:
+    """Return the defocus disc that a given Gaussian stands for, if the scan shows one. The Gaussian would ring."""
+    if not isinstance(psf, GaussianPSF) or len(psf.kernels) > 1 or psf.is_estimated or psf.widths[0] < _LEAST_DISC:
+        return None
+    values = find_picture(raster, _SIDE, 4, exclude).values
+    light = np.mean([sensor.expose(each) for sensor, each in zip(sensors, values)], axis=0)
+    whole = light[np.isfinite(light).all((1, 2))]
+    return pictures.disc_like(float(psf.widths[0]), whole) if len(whole) else None
+
+
+def _sample(raster: Raster, sensors: Sequence[Sensor], exclude: Raster | None, side: int) -> Light:
+    """Take a small image whole, so that its blur can be mapped."""
+    image, budget = raster.shape[-2:], _COUNT * _SIDE**2
+    side, count = (max(image), 1) if math.prod(image) <= budget else (side, budget // side**2)
+    windows, values = find_picture(raster, side, count, exclude)
+    values = values[: colour_channels(raster, values)]
+    return light_of(values, sensors, raster.layout.full_scale, np.array([window.start[-2:] for window in windows]))
+
+
+def _has_two_tones(light: Light) -> bool:
+    """Tell whether the sample shows a test edge, whose two sides are even."""
+    low, high = np.quantile(light.calm[:, ::2, ::2], [0.02, 0.98])
+    between = np.abs(light.calm - (low + high) / 2) < 0.35 * (high - low)
+    return bool(high - low > 16 * light.noise and between.mean() < 1 - _TWO_TONES)

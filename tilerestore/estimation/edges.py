@@ -1,4 +1,4 @@
-"""Measures the blur across a slanted edge, or across the sharpest edges of an ordinary picture."""
+"""Measures the blur across a slanted edge."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 from tilerestore.estimation.fitting import fit_shapes, patches_at, peaks
 
 _MOST, _FEWEST = 900, 6
-_CLEANEST = 25
 _ALIKE = 0.12  # Edges whose widths' quartiles lie this close, relatively, are all one sharp edge.
 
 
@@ -26,8 +25,7 @@ class Edges(NamedTuple):
 
     @property
     def sigma(self) -> float:
-        """A scene's edges can only be softer than the blur, so unless all agree, the sharper ones tell."""
-        return float(np.quantile(self.sigmas, 0.5 if self.alike else 0.12))
+        return float(np.median(self.sigmas))
 
 
 def _fit(exposure: np.ndarray, calm: np.ndarray, noises: np.ndarray, sigma: float) -> Edges:
@@ -52,9 +50,7 @@ def _fit(exposure: np.ndarray, calm: np.ndarray, noises: np.ndarray, sigma: floa
     good = (
         (heights > 8 * noise) & (np.abs(parameters[:, 1]) < 0.3 * radius) & (parameters[:, 2] < math.log(radius / 1.5))
     )
-    # Where no edge is quite clean, as on grainy film, the cleanest few will do.
-    roughness = unexplained / np.maximum(heights, 1e-30)
-    good &= roughness < np.clip(np.sort(roughness[good])[:_CLEANEST].max(initial=0), 0.045, 0.09)
+    good &= unexplained < 0.045 * heights
     return Edges(points[good], np.exp(parameters[good, 2]))
 
 

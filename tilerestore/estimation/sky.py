@@ -1,29 +1,42 @@
-"""The even ground under stars, beads or fluorescent cells. Nothing is darker, which is what keeps rings away."""
+"""Tells a field of stars or beads from other pictures."""
+
+import math
 
 import numpy as np
 
-from tilerestore.arrays import ranked
-from tilerestore.model.smoothing import doubled, halved, smooth
+from tilerestore.estimation.fitting import peaks
+from tilerestore.estimation.stars import fit_stars
+from tilerestore.kernels.smoothing import halved
 
-_CELL = 8
+_LOPSIDED = 30  # How many times the sum of the cubes above the ground exceeds that below it.
+_BRIGHTEST = 24
 
 
 def has_sky(windows: np.ndarray, noise: float) -> bool:
-    """Tell whether most windows of exposure have nothing much darker than their median, and some have bright spots."""
-    whole = [window for window in windows if np.isfinite(window).mean() > 0.9]
-    if not whole:
+    """Tell whether windows of exposure have spots far above their local ground, and nothing much below it."""
+    from scipy import ndimage
+
+    if min(windows.shape[1:]) < 32:
         return False
-    low, middle, high = np.transpose([ranked(window[~np.isnan(window)], [0.01, 0.5, 1]) for window in whole])
-    return bool(
-        np.quantile(middle - low, 0.85) < 4.5 * noise and np.max((high - middle) - 4 * (middle - low)) > 5 * noise
-    )
+    small = np.stack([halved(window - window.mean()) for window in windows])
+    ground = ndimage.median_filter(small[:, ::2, ::2], (1, 7, 7)).repeat(2, 1).repeat(2, 2)
+    above = small - ground[:, : small.shape[1], : small.shape[2]]
+    above -= np.median(above)
+    bright, dark = (np.sum(np.maximum(side, 0).astype(float) ** 3) for side in (above, -above))
+    return bool(above.max() > 3 * noise and bright > _LOPSIDED * dark)
 
 
-def sky_level(exposure: np.ndarray) -> np.ndarray:
-    """Return a smooth level just under the darkest ground within about 28 px."""
-    half = halved(exposure)
-    cells = halved(halved(half))
-    around = np.lib.stride_tricks.sliding_window_view(np.pad(cells, 3, "symmetric"), (7, 7))
-    least, low = np.quantile(around, [0, 0.25], axis=(2, 3)).astype(np.float32)
-    level = smooth(2 * least - low, 1.0)  # Where the ground is uneven, there may be darker detail in it.
-    return doubled(level.repeat(_CELL // 2, 0).repeat(_CELL // 2, 1)[: half.shape[0], : half.shape[1]], exposure.shape)
+def is_star_field(windows: np.ndarray, noise: float, width: float) -> bool:
+    """Tell whether there is a sky, whose brightest spots are mostly round and about as wide as a PSF's sigma."""
+    from scipy import ndimage
+
+    if not has_sky(windows, noise):
+        return False
+    sigma = max(width, 1.5)  # A plate swells its bright stars.
+    strength = ndimage.gaussian_filter(windows, (0, 2, 2)) - ndimage.uniform_filter(windows, (1, 25, 25))
+    if not len(points := peaks(strength, 1.5 * noise, 7, 3, _BRIGHTEST)):
+        return False
+    offsets, covariances, heights, left = fit_stars(windows, points, sigma, None, math.ceil(4 * sigma) + 1)
+    least, most = np.linalg.eigvalsh(covariances[:, [[0, 1], [1, 2]]]).T
+    is_star = (left < 1.5 * noise + 0.15 * heights) & (most < 4 * least) & (most < (3.5 * sigma) ** 2)
+    return bool(np.mean(is_star & (np.abs(offsets).max(1) < 1.5)) >= 0.5)

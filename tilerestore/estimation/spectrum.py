@@ -11,7 +11,6 @@ from tilerestore.window import Shape
 _KNEE = 0.02  # In radians a pixel. Below it the power levels off.
 _USUAL_SLOPE, _SLOPE_DOUBT = 2.5, 0.5
 _RINGS = 24
-_SCATTER = 1.5  # The factor by which one ring's power may stray from the trend.
 
 
 @dataclass(frozen=True)
@@ -38,23 +37,6 @@ def periodogram(windows: np.ndarray) -> np.ndarray:
     taper = np.outer(*(np.sin(np.pi * (np.arange(size) + 0.5) / size) ** 2 for size in windows.shape[1:]))
     level = (windows * taper).sum((1, 2), keepdims=True) / taper.sum()
     return np.mean(np.abs(np.fft.fft2((windows - level) * taper)) ** 2, axis=0) / np.sum(taper**2)
-
-
-def widest_blur(exposure: np.ndarray, noise_power: float) -> float:
-    """Return the sigma of the widest Gaussian that can have blurred these windows.
-
-    A sharp picture's power falls at least as 1 / frequency. Undoing a wider blur would leave one whose power does not.
-    """
-    frequency = frequencies(exposure.shape[1:]).ravel()
-    edges = np.arange(0.1, 2.0, 0.1)  # Wide enough that none misses the thin line that one edge draws.
-    count, sums = (np.histogram(frequency, edges, weights=each)[0] for each in (None, periodogram(exposure).ravel()))
-    power = sums / np.maximum(count, 1) - noise_power
-    clear = power > noise_power
-    rings = np.sqrt(edges[1:] * edges[:-1])[clear]
-    low, high = np.nonzero(rings > 1.5 * rings[:, None])
-    level = np.log(power[clear] * rings)
-    room = np.maximum(level[low] - level[high], 0) + np.log(_SCATTER)
-    return float(np.sqrt(np.min(room / (rings[high] ** 2 - rings[low] ** 2), initial=np.inf)))
 
 
 def fit_spectrum(exposure: np.ndarray, transfer: np.ndarray, noise_power: np.ndarray | float) -> Spectrum:

@@ -6,7 +6,9 @@ from tilerestore.window import Shape
 
 Dims = tuple[str, ...]
 _NAMES = {name: name for name in "tczyx"} | {"time": "t"}
-_NAMES |= dict.fromkeys(("channel", "channels", "band", "rgb", "colour", "color"), "c")
+_NAMES |= dict.fromkeys(("channel", "channels", "band", "bands", "rgb", "colour", "color"), "c")
+_NAMES |= dict.fromkeys(("row", "rows", "lat", "latitude"), "y")
+_NAMES |= dict.fromkeys(("col", "cols", "column", "columns", "lon", "longitude"), "x")
 
 
 def axis_name(label: object) -> str | None:
@@ -25,9 +27,9 @@ def named(dims: Sequence[str | None]) -> Dims:
     return tuple(names[::-1])
 
 
-def guessed_dims(shape: Shape) -> Dims:
-    """Name the axes of a file that gives no names. No scan is four pixels wide, so such an axis is channels."""
-    dims: list[str | None] = [None] * len(shape)
-    if len(shape) > 2 and shape[-1] <= 4:
+def guessed_dims(shape: Shape, labels: Sequence[object] = ()) -> Dims:
+    """Name a file's axes, as far as its labels do not. No scan is four pixels wide, so such an axis is channels."""
+    dims = [axis_name(label) for label in labels or [None] * len(shape)]
+    if len(shape) > 2 and shape[-1] <= 4 and dims[-1] is None and "c" not in dims:
         dims[-1] = "c"
     return named(dims)

@@ -15,6 +15,7 @@ TAGS = {
     "artist": 315,
     "copyright": 33432,
 }
+UNKEPT = {34665: "Exif tags", 34853: "GPS tags", 33723: "IPTC tags"}
 
 
 def read_catalogue(value_of: Callable[[int], Any]) -> Metadata:

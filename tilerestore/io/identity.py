@@ -2,16 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tilerestore.errors import ChangedError
+from tilerestore.io.paths import listing
 from tilerestore.window import Shape, Window
 
 _HASHED_WHOLE = 2**26
 _HASHED_ENDS = 2**20
+_THOROUGH, _QUICK = (1024, 2**16), (16, 2**14)  # How many pieces of a file are compared, and their bytes.
 
 
 def digest(value: Any) -> str:
@@ -26,27 +28,46 @@ def _describe(value: Any) -> str:
     return repr(value)
 
 
-def file_identity(path: Path) -> str:
-    """Identify a small file by its content; a large one by its size, time and both ends; a folder by its listing."""
+def file_identity(path: Path, record_format: int = 2) -> str:
+    """Identify a small file by its content, a large one by pieces from all over it, and a folder by its listing."""
     if path.is_dir():
         return digest(sorted(listing(path)))
     status = path.stat()
     with path.open("rb") as file:
         if status.st_size <= _HASHED_WHOLE:
             return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+        if record_format > 1:
+            return _pieces(path, *_THOROUGH)
         head = file.read(_HASHED_ENDS)
         file.seek(-_HASHED_ENDS, 2)
         return digest([status.st_size, status.st_mtime_ns, hashlib.sha256(head + file.read()).hexdigest()])
 
 
-def listing(folder: Path) -> Iterator[tuple[str, int, str]]:
-    """Yield the name, size and version of each file below a local or remote folder."""
-    from fsspec.core import url_to_fs
+def _pieces(path: Path, count: int, length: int) -> str:
+    size = path.stat().st_size
+    hashed = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for start in np.unique(np.linspace(0, max(size - length, 0), count).astype(int)).tolist():
+            file.seek(start)
+            hashed.update(file.read(length))
+    return hashed.hexdigest()[:24]
 
-    system, root = url_to_fs(str(folder))
-    system.invalidate_cache()
-    for name, entry in system.find(root, detail=True).items():
-        yield name.removeprefix(root), entry["size"], str(entry.get("ETag") or entry.get("mtime"))
+
+class Opened:
+    """A file as it was when it was opened. What was learnt from it then holds only while it stays so."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._stamp, self._content = self._now(), _pieces(path, *_QUICK)
+
+    def _now(self) -> tuple[int, ...]:
+        status = self._path.stat()
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def check(self) -> None:
+        if (stamp := self._now()) != self._stamp and _pieces(self._path, *_QUICK) != self._content:
+            raise ChangedError(f"{self._path} has changed since it was opened. Open it, or run this, again.")
+        self._stamp = stamp
 
 
 def pixel_hash(pixels: np.ndarray, start: Shape) -> int:

@@ -26,13 +26,17 @@ def read(path: Path) -> Raster:
         pixels = np.asarray(picture)
     comment = picture.info.get("comment", b"")
     ours = comment.removeprefix(_MARK).decode() if comment.startswith(_MARK) else None
-    return small.as_raster(path, pixels, picture, ours, {"colour_space": "srgb"})
+    return small.as_raster(path, pixels, picture, small.read_note(ours) | {"colour_space": "srgb"})
 
 
 def check(layout: Layout) -> None:
     small.check_fits(layout, "JPEG", ("uint8",), 65500)
-    if layout.metadata.get("alpha"):
-        raise InputError("JPEG cannot hold this image's alpha. Write a .png or .tif.")
+    if layout.meaning.has_alpha:
+        raise InputError("JPEG cannot hold this image's alpha or mask. Write a .png or .tif.")
+
+
+def holds(layout: Layout) -> set[str]:
+    return {"icc_profile", "pixel_size", "catalogue"}
 
 
 def write(path: Path, levels: Sequence[Raster], metadata: Metadata, workers: int) -> None:

@@ -5,20 +5,23 @@ docs/formats.md lists the keys.
 
 import base64
 import json
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+from tilerestore.io.geo import shifted_geotiff
 
 Metadata = dict[str, Any]
 
 RECORD = "tilerestore"
 LEFT_OUT = "left_out"
+INFRARED_PAGE = "the infrared page"
 GEOMETRY = ("pixel_size", "pixel_units", "origin", "resolution_unit", "geotiff", "fits_header")
 COLOUR = ("icc_profile", "colour_space")
 VALUES = ("bit_depth", "nodata")
+UNITS = ("scale_factor", "add_offset", "units")
+ALPHA = ("alpha", "premultiplied", "mask_band")
+PER_CHANNEL = ("channel_names", "channel_colours", *UNITS)
 MICROMETRES = {
     "angstrom": 1e-4,
     "nanometer": 1e-3,
@@ -33,17 +36,6 @@ _FITS_CARD = 80
 
 def without(metadata: Metadata, *keys: str) -> Metadata:
     return {key: value for key, value in metadata.items() if key not in keys}
-
-
-def has_no_data(pixels: np.ndarray, metadata: Metadata) -> np.ndarray:
-    """Mark the pixels that hold the no-data value, or that are wholly transparent. Channels come first."""
-    missing = np.zeros(pixels.shape, bool)
-    if (nodata := metadata.get("nodata")) is not None:
-        with np.errstate(over="ignore"):
-            missing |= np.isnan(pixels) if math.isnan(nodata) else pixels == nodata
-    if metadata.get("alpha") and len(pixels) > 1:
-        missing[:-1] |= pixels[-1] == 0
-    return missing
 
 
 def from_resolution(x: float, y: float, unit: str) -> Metadata:
@@ -66,57 +58,38 @@ def resolution(metadata: Metadata, unit: str) -> tuple[float, float] | None:
     return x, y
 
 
-def from_profile(profile: bytes | None) -> Metadata:
-    if not profile:
-        return {}
-    names = profile.replace(b"\0", b"").lower()  # Version 4 profiles write their names in UTF-16.
-    encoded = b"srgb" in names and b"linear" not in names
-    return {"icc_profile": bytes(profile)} | ({"colour_space": "srgb"} if encoded else {})
-
-
-def resampled(metadata: Metadata, start: Mapping[str, int], step: Mapping[str, int]) -> Metadata:
-    """Describe the image that keeps every `step`-th pixel from `start` on, along the named axes."""
-    if not any(start.values()) and set(step.values()) <= {1}:
-        return metadata
+def resampled(
+    metadata: Metadata, start: Mapping[str, int], step: Mapping[str, int], kept: Mapping[str, int]
+) -> Metadata:
+    """Describe the image that has `kept` pixels, every `step`-th from `start` on, along the named axes."""
     sizes = metadata.get("pixel_size", {})
     result = dict(metadata)
-    if sizes:
+    if sizes and (any(start.values()) or set(step.values()) - {1}):
         origin = metadata.get("origin", {})
         result["origin"] = {dim: origin.get(dim, 0.0) + start.get(dim, 0) * size for dim, size in sizes.items()}
         result["pixel_size"] = {dim: size * abs(step.get(dim, 1)) for dim, size in sizes.items()}
     x, y = start.get("x", 0), start.get("y", 0)
     if (step.get("x", 1), step.get("y", 1)) != (1, 1):
         return without(result, "geotiff", "fits_header")
-    if "geotiff" in metadata:
-        result["geotiff"] = _shifted_geotiff(metadata["geotiff"], x, y)
+    if "geotiff" in metadata and (x or y):
+        result["geotiff"] = shifted_geotiff(metadata["geotiff"], x, y)
     if "fits_header" in metadata:
-        result["fits_header"] = _shifted_fits(metadata["fits_header"], x, y)
+        result["fits_header"] = _shifted_fits(metadata["fits_header"], x, y, [kept.get(dim, 1) for dim in "xy"])
     return result
 
 
-def _shifted_geotiff(tags: dict[str, Any], x: int, y: int) -> dict[str, Any]:
-    tags = without(tags, "RPCCoefficientTag")
-    if "ModelTransformationTag" in tags:
-        matrix = np.reshape(tags["ModelTransformationTag"], (4, 4)).astype(float)
-        matrix[:, 3] += matrix[:, 0] * x + matrix[:, 1] * y
-        tags["ModelTransformationTag"] = matrix.ravel().tolist()
-    if "ModelTiepointTag" in tags:
-        points = np.reshape(tags["ModelTiepointTag"], (-1, 6)).astype(float)
-        if "ModelPixelScaleTag" in tags:
-            points[:, 3:5] += np.multiply((x, -y), tags["ModelPixelScaleTag"][:2])
-        else:
-            points[:, :2] -= x, y
-        tags["ModelTiepointTag"] = points.ravel().tolist()
-    return tags
-
-
-def _shifted_fits(header: str, x: int, y: int) -> str:
+def _shifted_fits(header: str, x: int, y: int, size: list[int]) -> str:
     cards = [header[i : i + _FITS_CARD] for i in range(0, len(header), _FITS_CARD)]
     for i, card in enumerate(cards):
-        # CRPIX is a world coordinate system's reference pixel; CNPIX is a survey plate's corner.
-        if match := re.match(r"(CRPIX|CNPIX)([12])[A-Z ] ?= *([-+.\dEeDd]+)", card):
-            shift = (x, y)[int(match[2]) - 1] * (-1 if match[1] == "CRPIX" else 1)
+        # CRPIX is a world coordinate system's reference pixel, LTV is IRAF's, and CNPIX is a survey plate's corner.
+        if (x or y) and (match := re.match(r"(CRPIX|CNPIX|LTV)([12])[A-Z ] *= *([-+.\dEeDd]+)", card)):
+            shift = (x, y)[int(match[2]) - 1] * (1 if match[1] == "CNPIX" else -1)
             cards[i] = f"{card[:10]}{float(match[3].upper().replace('D', 'E')) + shift:20.14G}".ljust(_FITS_CARD)
+        elif match := re.match(r"(?:DATA|TRIM|BIAS)SEC *= *'\[ *(\d+): *(\d+), *(\d+): *(\d+)\]", card):
+            ends = [int(end) - shift for end, shift in zip(match.groups(), (x, x, y, y))]
+            ends[::2], ends[1::2] = [max(end, 1) for end in ends[::2]], map(min, ends[1::2], size)
+            is_inside = ends[0] <= ends[1] and ends[2] <= ends[3]
+            cards[i] = "{}'[{}:{},{}:{}]'".format(card[:10], *ends).ljust(_FITS_CARD) if is_inside else ""
     return "".join(cards)
 
 

@@ -3,11 +3,15 @@
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from tilerestore.errors import InputError, require
 
 PathLike = str | os.PathLike[str]
+_REQUESTS = 16
 
 
 def is_path(value: object) -> bool:
@@ -19,7 +23,7 @@ def as_path(name: PathLike, folder: Path = Path()) -> Path:
     if not is_path(name):
         raise InputError(f"Expected the path of a file, not {name!r:.60}.")
     if "://" not in str(name):
-        return Path(os.path.abspath(folder / Path(name).expanduser()))
+        return Path(os.path.abspath(folder / os.path.expanduser(name)))
     if not str(name).startswith("s3://"):
         raise InputError(f"{name} is neither a local path nor an s3:// address.")
     require("s3fs", "s3")
@@ -30,11 +34,32 @@ def is_remote(path: Path) -> bool:
     return "://" in str(path)
 
 
+def followed(path: Path) -> Path:
+    """Return what a symbolic link points to, since that is what writing to its name should change."""
+    if is_remote(path):
+        return path
+    if (target := Path(os.path.realpath(path))).is_symlink():
+        raise InputError(f"{path} is a loop of symbolic links. Choose another name.")
+    return target if path.is_symlink() else path
+
+
+def listing(folder: Path) -> Iterator[tuple[str, int, str]]:
+    """Yield the name, size and version of each file below a local or remote folder."""
+    from fsspec.implementations.local import LocalFileSystem
+
+    remote: Any = folder
+    system, root = (remote.fs, remote.path) if is_remote(folder) else (LocalFileSystem(), folder.as_posix())
+    system.invalidate_cache()
+    for name, entry in system.find(root, detail=True).items():
+        yield name.removeprefix(root), entry["size"], str(entry.get("ETag") or entry.get("mtime"))
+
+
 def write_whole(path: Path, content: bytes, durable: bool = False) -> None:
     """Write a file so that readers see all of it or none."""
     if is_remote(path):
         path.write_bytes(content)
         return
+    path = followed(path)
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     temporary.write_bytes(content)
     if durable:
@@ -49,8 +74,9 @@ def make_folder(path: Path) -> None:
 
 def remove(path: Path) -> None:
     if is_remote(path):
-        if path.exists():
-            path.fs.rm(path.path, recursive=True)  # type: ignore[attr-defined]
+        remote: Any = path
+        with ThreadPoolExecutor(_REQUESTS) as pool:  # One by one, since `rm` takes a name for a pattern.
+            list(pool.map(remote.fs.rm_file, [remote.path + name for name, *_ in listing(path)]))
     elif path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
@@ -69,5 +95,5 @@ def overlap(first: Path, second: Path) -> bool:
     if not is_remote(first) and not is_remote(second):
         if first.exists() and second.exists() and first.samefile(second):
             return True
-        first, second = first.resolve(), second.resolve()
+        first, second = Path(os.path.realpath(first)), Path(os.path.realpath(second))
     return f"{first}{os.sep}".startswith(f"{second}{os.sep}") or f"{second}{os.sep}".startswith(f"{first}{os.sep}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,14 +13,16 @@ from pathlib import Path
 
 import numpy as np
 
-from tilerestore.errors import InputError, TilerestoreError
+from tilerestore.errors import InputError, RunError, TilerestoreError
 from tilerestore.io.axes import Dims, standard_order
-from tilerestore.io.identity import file_identity, pixel_hash
+from tilerestore.io.identity import Opened, file_identity, pixel_hash
+from tilerestore.io.meaning import Meaning
 from tilerestore.io.metadata import Metadata, resampled
 from tilerestore.window import Shape, Window
 
 LONGEST_SIDE = 2_000_000
 MOST_VALUES = 10**13
+PAUSES = (0.25, 0.5, 1, 2, 4, 8)  # Seconds to wait for a share that has dropped out.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Layout:
     @property
     def channels(self) -> int:
         return self.sizes.get("c", 1)
+
+    @property
+    def meaning(self) -> Meaning:
+        return Meaning.of(self.metadata, self.channels)
 
     @property
     def nbytes(self) -> int:
@@ -62,6 +69,10 @@ class Layout:
 
 class Raster(ABC):
     """Pixels with named axes. A raster is small and picklable: files are opened by whoever reads."""
+
+    opened: Opened | None = None
+    infrared: Raster | None = None
+    """The page (y, x) that a film scanner saved beside the picture."""
 
     def __init__(self, layout: Layout, path: Path | None = None, unit: Shape | None = None) -> None:
         self.path = path
@@ -90,7 +101,33 @@ class Raster(ABC):
         if 0 in window.shape:
             return np.zeros(window.shape, self.dtype)
         with reading(self.path):
-            return self._read(window).astype(self.dtype, copy=False)
+            return self._patiently(window).astype(self.dtype, copy=False)
+
+    def _patiently(self, window: Window) -> np.ndarray:
+        """Read again when the system fails. A decoder's errors, which have no number, would only recur."""
+        pauses = list(PAUSES if self.opened else ())
+        while True:
+            try:
+                self.check_unchanged()
+                pixels = self._read(window)
+                self.check_unchanged()  # Zarr takes a file that is away for one that holds zeros.
+                return pixels
+            except OSError as error:
+                if error.errno is None or not self.opened:
+                    raise
+                if not pauses:
+                    raise RunError(
+                        f"{self.name} can no longer be read: {error.strerror}. The same command resumes."
+                    ) from error
+                time.sleep(pauses.pop(0))
+
+    def check_unchanged(self) -> None:
+        if self.opened:
+            self.opened.check()
+
+    def check_intact(self) -> None:
+        """Refuse a file that is cut off, if that takes more work to find than opening it should."""
+        return
 
     def read_many(self, windows: Sequence[Window]) -> list[np.ndarray]:
         """Read several windows, in one piece if that decodes less."""
@@ -104,10 +141,11 @@ class Raster(ABC):
         """Return the smallest level of the whole image's pyramid, if it has one that can be read."""
         return None
 
-    def identity(self) -> str:
+    def identity(self, record_format: int = 2) -> str:
         """Return a text that changes when the pixels do."""
         assert self.path is not None
-        return file_identity(self.path)
+        self.check_unchanged()
+        return file_identity(self.path, record_format)
 
     @property
     def root(self) -> Raster:
@@ -129,7 +167,7 @@ class Raster(ABC):
 
     def cropped(self, window: Window) -> Raster:
         start = dict(zip(self.dims, window.start))
-        metadata = resampled(self.metadata, start, {})
+        metadata = resampled(self.metadata, start, {}, dict(zip(self.dims, window.shape)))
         return View(self, replace(self.layout, shape=window.shape, metadata=metadata), self.dims, start)
 
     def in_standard_order(self) -> Raster:
@@ -167,9 +205,9 @@ class View(Raster):
     def read_many(self, windows: Sequence[Window]) -> list[np.ndarray]:
         return [self.from_base(pixels) for pixels in self.base.read_many([self.in_base(w) for w in windows])]
 
-    def identity(self) -> str:
+    def identity(self, record_format: int = 2) -> str:
         plain = self._axes == self.base.dims and not any(self._start)
-        return self.base.identity() + ("" if plain else f" {self._start} {self._axes}")
+        return self.base.identity(record_format) + ("" if plain else f" {self._start} {self._axes}")
 
     def reduced(self) -> Raster | None:
         whole = sorted(self._axes) == sorted(self.base.dims) and self.layout.nbytes == self.base.layout.nbytes
@@ -195,8 +233,8 @@ class ArrayRaster(Raster):
     def _read(self, window: Window) -> np.ndarray:
         return self.pixels[window.slices]
 
-    def identity(self) -> str:
-        return super().identity() if self.path else f"{pixel_hash(self.pixels, (0,) * self.pixels.ndim):x}"
+    def identity(self, record_format: int = 2) -> str:
+        return super().identity(record_format) if self.path else f"{pixel_hash(self.pixels, (0,) * self.pixels.ndim):x}"
 
 
 class MappedRaster(Raster):

@@ -6,7 +6,7 @@ reads an existing shard to merge with it, which fails on a damaged one.
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import google_crc32c
 import imagecodecs
@@ -52,10 +52,9 @@ def read_from_shard(path: Path, shard: Window, chunk: Shape, part: Window, fill:
     if not path.exists():
         out[...] = fill
         return
-    counts, part = np.floor_divide(shard.shape, chunk), part.shift([-a for a in shard.start])
+    part = part.shift([-a for a in shard.start])
     with path.open("rb") as file:
-        file.seek(-16 * counts.prod() - 4, os.SEEK_END)
-        index = np.frombuffer(_unsealed(file.read()), "<u8").reshape(*counts, 2)
+        index = _index(file, shard, chunk)
         for place, cell in part.cells(chunk):
             (offset, length), common, values = index[place].tolist(), cell & part, fill
             if offset != _ABSENT:
@@ -63,6 +62,18 @@ def read_from_shard(path: Path, shard: Window, chunk: Shape, part: Window, fill:
                 plain = imagecodecs.blosc_decode(_unsealed(file.read(length)), numthreads=1)
                 values = np.frombuffer(plain, out.dtype).reshape(chunk)[common.within(cell)]
             out[common.within(part)] = values
+
+
+def check_shard(path: Path, shard: Window, chunk: Shape) -> None:
+    """Find a shard that is cut short, from the index at its end."""
+    with path.open("rb") as file:
+        _index(file, shard, chunk)
+
+
+def _index(file: BinaryIO, shard: Window, chunk: Shape) -> np.ndarray:
+    counts = np.floor_divide(shard.shape, chunk)
+    file.seek(max(file.seek(0, os.SEEK_END) - 16 * counts.prod() - 4, 0))
+    return np.frombuffer(_unsealed(file.read()), "<u8").reshape(*counts, 2)
 
 
 def _unsealed(content: bytes) -> bytes:

@@ -10,9 +10,10 @@ import numpy as np
 from PIL.Image import Exif
 
 from tilerestore.errors import InputError
-from tilerestore.io.catalogue import catalogue_tags, read_catalogue
-from tilerestore.io.metadata import Metadata, from_json, from_profile, from_resolution, to_json, without
+from tilerestore.io.catalogue import UNKEPT, catalogue_tags, read_catalogue
+from tilerestore.io.metadata import ALPHA, LEFT_OUT, Metadata, from_json, from_resolution, resolution, to_json, without
 from tilerestore.io.orientation import upright
+from tilerestore.io.profiles import with_profile
 from tilerestore.io.raster import ArrayRaster, Layout, Raster
 
 MOST_VALUES = 10**9
@@ -32,19 +33,29 @@ def check_claim(path: Path, picture: Any, pixels_a_byte: int) -> None:
         )
 
 
-def as_raster(path: Path, pixels: np.ndarray, picture: Any, ours: str | None, found: Metadata) -> Raster:
-    metadata = from_json(json.loads(ours or "{}")) | found | from_profile(picture.info.get("icc_profile"))
-    if "dpi" in picture.info and "pixel_size" not in metadata:
-        metadata |= from_resolution(picture.info["dpi"][0], picture.info["dpi"][1], "inch")
+def as_raster(path: Path, pixels: np.ndarray, picture: Any, found: Metadata) -> Raster:
+    """Add what the standard tags say to `found`. They win, since other programs edit only those."""
+    metadata = with_profile(found, picture.info.get("icc_profile"))
+    ours, dots = resolution(metadata, "inch"), picture.info.get("dpi")
+    if dots and (ours is None or np.abs(np.subtract(ours, dots)).max() > 1):  # Ours are not rounded.
+        metadata |= from_resolution(dots[0], dots[1], "inch")
     exif = Exif()
     exif.load(picture.info.get("exif", b""))
-    metadata = read_catalogue(exif.get) | metadata
+    metadata |= read_catalogue(lambda code: _as_written(exif.get(code)))
+    unkept = [words for code, words in UNKEPT.items() if code in exif]
+    unkept += [words for key, words in (("photoshop", "IPTC tags"), ("xmp", "XMP")) if key in picture.info]
+    metadata |= {LEFT_OUT: unkept} if unkept else {}
     raster = ArrayRaster(pixels, ("y", "x", "c")[: pixels.ndim], metadata, path)
     return upright(raster.in_standard_order(), exif.get(_ORIENTATION, 1))
 
 
+def _as_written(value: Any) -> Any:
+    """Pillow takes Exif's text for Latin-1, but programs write UTF-8."""
+    return value.encode("latin-1").decode(errors="replace") if isinstance(value, str) else value
+
+
 def check_fits(layout: Layout, name: str, dtypes: tuple[str, ...], longest: int) -> None:
-    colours = layout.channels - bool(layout.metadata.get("alpha"))
+    colours = layout.meaning.measured
     if layout.dtype.name not in dtypes:
         raise InputError(
             f"{name} holds {' or '.join(dtypes)}, not {layout.dtype}. "
@@ -70,4 +81,8 @@ def exif_of(metadata: Metadata) -> bytes:
 
 def note(metadata: Metadata) -> str:
     """Return the metadata that these formats have no place of their own for."""
-    return json.dumps(to_json(without(metadata, "icc_profile", "alpha", "premultiplied")))
+    return json.dumps(to_json(without(metadata, "icc_profile", *ALPHA)))
+
+
+def read_note(text: str | None) -> Metadata:
+    return from_json(json.loads(text or "{}"))

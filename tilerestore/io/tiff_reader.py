@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
+import os
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import imagecodecs
 import numpy as np
 import tifffile
 from cachetools import LRUCache, cached
@@ -19,10 +21,11 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 
 from tilerestore.errors import InputError
 from tilerestore.io.axes import named
-from tilerestore.io.metadata import LEFT_OUT, VALUES, Metadata, without
+from tilerestore.io.metadata import INFRARED_PAGE, LEFT_OUT, UNITS, Metadata
 from tilerestore.io.orientation import upright
 from tilerestore.io.raster import Layout, MappedRaster, Raster, check_length
 from tilerestore.io.tiff_tags import read_metadata
+from tilerestore.io.tiff_values import Inverted, Masked, Palette, Widened
 from tilerestore.window import Window
 
 LARGEST_SEGMENT = 2**32
@@ -40,7 +43,7 @@ class Segments(Raster):
 
     def __init__(self, path: Path, layout: Layout, series: Any) -> None:
         key = series.keyframe
-        self._key = key.index
+        self._number = key.parent.series.index(series)
         self._planes, _, height, width, self._samples = key.shaped
         self._segment = (key.tilelength, key.tilewidth) if key.is_tiled else (min(key.rowsperstrip, height), width)
         self._grid = (self._planes, -(-height // self._segment[0]), -(-width // self._segment[1]))
@@ -78,10 +81,8 @@ class Segments(Raster):
     def _decode(self, data: bytes, index: int) -> np.ndarray:
         if self._decoder is None:
             with _opened(Path(self.name)) as file:
-                key = file.series[0].keyframe
-                self._decoder = key.decode, {"jpegtables": key.jpegtables, "jpegheader": key.jpegheader}
-        decode, tables = self._decoder
-        return decode(data, index, **tables)[0][0]
+                self._decoder = _decoder(file.series[self._number].keyframe)
+        return self._decoder(data, index)
 
     @cached(_RECENT, key=lambda self, file, index: (self._token, index), condition=threading.Condition())
     def _segment_at(self, file: BinaryIO, index: int) -> np.ndarray:
@@ -103,45 +104,21 @@ class Segments(Raster):
         return pixels[..., window.slices[-1]] if len(self.shape) > self._y + 2 else pixels[..., 0]
 
 
-class Inverted(Raster):
-    """MinIsWhite pixels, turned so that higher is brighter."""
+def _decoder(key: Any) -> Callable[[bytes, int], np.ndarray]:
+    """Return what turns a segment's bytes into (y, x, sample). tifffile gets two of GDAL's layouts wrong."""
+    decode, tables, samples = key.decode, {"jpegtables": key.jpegtables, "jpegheader": key.jpegheader}, key.shaped[-1]
 
-    def __init__(self, base: Raster, white: int) -> None:
-        super().__init__(base.layout, base.path, base.unit)
-        self._base, self._white = base, white
+    def lerc(data: bytes, index: int) -> np.ndarray:
+        values, valid = imagecodecs.lerc_decode(data, masks=True)
+        if valid is not None:
+            values[~valid] = np.nan
+        return values.reshape(*values.shape[:2], samples)
 
-    def _read(self, window: Window) -> np.ndarray:
-        stored = self._base.read(window)
-        pixels = self._white - stored
-        if self.metadata.get("alpha") and window.stop[-3] == self.shape[-3]:
-            pixels[..., -1, :, :] = stored[..., -1, :, :]
-        return pixels
-
-
-class Widened(Raster):
-    """Pixels of fewer than 8 bits, spread over a byte as every viewer shows them."""
-
-    def __init__(self, base: Raster, bits: int) -> None:
-        super().__init__(replace(base.layout, metadata=without(base.metadata, "bit_depth")), base.path, base.unit)
-        self._base, self._step = base, 255 // (2**bits - 1)
-
-    def _read(self, window: Window) -> np.ndarray:
-        return self._base.read(window) * self._step
-
-
-class Palette(Raster):
-    """Indices, looked up as RGB."""
-
-    def __init__(self, base: Raster, colours: np.ndarray) -> None:
-        if colours.max() > 255 and (np.all(colours % 257 == 0) or np.all(colours % 256 == 0)):
-            colours = colours >> 8  # TIFF stores 8-bit palettes in 16 bits.
-        self._base, self._colours = base, colours.astype(np.uint8 if colours.max() <= 255 else np.uint16)
-        metadata = without(base.metadata, *VALUES)
-        dims, shape, unit = ((*a[:-2], c, *a[-2:]) for a, c in ((base.dims, "c"), (base.shape, 3), (base.unit, 3)))
-        super().__init__(Layout(dims, shape, self._colours.dtype, metadata), base.path, unit)  # type: ignore[arg-type]
-
-    def _read(self, window: Window) -> np.ndarray:
-        return np.moveaxis(self._colours[window.slices[-3]][:, self._base.read(window[:-3] + window[-2:])], 0, -3)
+    if key.compression == COMPRESSION.LERC and key.dtype.kind == "f":
+        return lerc
+    if key.compression == COMPRESSION.JPEG and key.shaped[0] > 1:
+        return lambda data, index: imagecodecs.jpeg_decode(data, tables=tables["jpegtables"])[..., None]
+    return lambda data, index: decode(data, index, **tables)[0][0]
 
 
 @contextlib.contextmanager
@@ -172,25 +149,56 @@ def read(path: Path) -> Raster:
         key = series.keyframe
         _check_encoding(path, key)
         metadata: Metadata = read_metadata(file, key)
-        if others := [
-            other.name or ("mask" if other.keyframe.is_mask else "a smaller image") for other in file.series[1:]
-        ]:
-            metadata[LEFT_OUT] = others
-        layout = _layout(path, file, series, metadata)
-        raster: Raster
-        if series.dataoffset is not None and key.dtype != bool:
-            stored = layout.dtype.newbyteorder(file.byteorder)
-            raster = MappedRaster(path, replace(layout, dtype=stored), series.dataoffset)
-        else:
-            raster = Segments(path, layout, series)
-        raster = raster.in_standard_order()
+        pages = [other for other in file.series[1:] if _covers(other, series)]
+        infrared = next((other for other in pages if _is_infrared(other.keyframe, key)), None)
+        mask = next((other for other in pages if other.keyframe.is_mask and other is not infrared), None)
+        others = [
+            other.name or "a smaller image"
+            for other in file.series[1:]
+            if not other.keyframe.is_mask and other is not infrared
+        ]
+        if others := others + [INFRARED_PAGE] * (infrared is not None):
+            metadata[LEFT_OUT] = [*metadata.get(LEFT_OUT, ()), *others]
+        # Turning the values round would change what is measured from them, so only a plain picture's are.
+        is_picture = key.dtype.kind in "bu" and not file.is_imagej and not {"nodata", "geotiff", *UNITS} & set(metadata)
+        metadata |= {"white_is_zero": True} if key.photometric == PHOTOMETRIC.MINISWHITE and not is_picture else {}
+        raster = _stored(path, file, series, metadata)
         if key.photometric == PHOTOMETRIC.PALETTE and not file.is_imagej and not file.is_ome:
             raster = Palette(raster, key.colormap)  # In microscopy files, a palette is only a way to view the values.
-        elif key.photometric == PHOTOMETRIC.MINISWHITE and raster.dtype.kind == "u":
+        elif key.photometric == PHOTOMETRIC.MINISWHITE and is_picture:
             raster = Inverted(raster, 2**key.bitspersample - 1)
         if key.bitspersample in (1, 2, 4) and key.photometric != PHOTOMETRIC.PALETTE:
             raster = Widened(raster, key.bitspersample)
-        return upright(raster, int(key.tags.valueof("Orientation", 1)))
+        if mask is not None:
+            raster = Masked(raster, _stored(path, file, mask, {}))
+        elif os.path.isfile(beside := f"{path}.msk") and (band := read(Path(beside))).shape == raster.shape[-2:]:
+            raster = Masked(raster, band)
+        turn = int(key.tags.valueof("Orientation", 1))
+        raster.root.infrared = None if infrared is None else upright(_stored(path, file, infrared, {}), turn)
+        return upright(raster, turn)
+
+
+def _is_infrared(page: Any, main: Any) -> bool:
+    """Scanners save the infrared as a grey page as deep as the RGB one, and often flag it as a mask."""
+    is_grey = page.photometric == PHOTOMETRIC.MINISBLACK and page.bitspersample == main.bitspersample
+    return (
+        is_grey
+        and main.photometric == PHOTOMETRIC.RGB
+        and not main.is_geotiff
+        and page.shape == (main.imagelength, main.imagewidth)
+    )
+
+
+def _covers(mask: Any, series: Any) -> bool:
+    return len(series.pages) == 1 and mask.shape == (series.keyframe.imagelength, series.keyframe.imagewidth)
+
+
+def _stored(path: Path, file: Any, series: Any, metadata: Metadata) -> Raster:
+    layout = _layout(path, file, series, metadata)
+    if series.dataoffset is None or series.keyframe.dtype == bool:
+        return Segments(path, layout, series).in_standard_order()
+    layout = replace(layout, dtype=layout.dtype.newbyteorder(file.byteorder))
+    return MappedRaster(path, layout, series.dataoffset).in_standard_order()
 
 
 def _main_series(path: Path, file: Any) -> Any:
@@ -199,7 +207,8 @@ def _main_series(path: Path, file: Any) -> Any:
     area = first.keyframe.imagelength * first.keyframe.imagewidth
     for other in others:
         page = other.keyframe
-        if not (file.is_svs or page.is_reduced or page.is_mask) and page.imagelength * page.imagewidth > area / 3:
+        is_part = file.is_svs or page.is_reduced or page.is_mask or _is_infrared(page, first.keyframe)
+        if not is_part and page.imagelength * page.imagewidth > area / 3:
             raise InputError(f"{path} holds {len(file.series)} separate images. Save the one you want as its own file.")
     return first
 

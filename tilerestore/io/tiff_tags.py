@@ -5,14 +5,26 @@ import re
 from typing import Any
 from xml.etree import ElementTree
 
-from tifffile import EXTRASAMPLE, RESUNIT
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
-from tilerestore.io.catalogue import TAGS, catalogue_tags, read_catalogue
-from tilerestore.io.metadata import Metadata, from_json, from_profile, from_resolution, resolution, to_json, without
+from tilerestore.io.catalogue import TAGS, UNKEPT, catalogue_tags, read_catalogue
+from tilerestore.io.geo import gdal_tag, read_gdal_tag
+from tilerestore.io.metadata import (
+    ALPHA,
+    LEFT_OUT,
+    UNITS,
+    Metadata,
+    from_json,
+    from_resolution,
+    resolution,
+    to_json,
+    without,
+)
+from tilerestore.io.profiles import profile_of, with_profile
 from tilerestore.io.raster import Layout
 
 _OURS = 65112  # A private tag, for the run's record and whatever has no standard tag.
-_NODATA, _XMP, _DESCRIPTION = 42113, 700, TAGS["description"]
+_GDAL, _NODATA, _XMP, _DESCRIPTION = 42112, 42113, 700, TAGS["description"]
 _LAYOUT_NOTE = re.compile(r'<\?xml|<OME|ImageJ=|Aperio |shape=|\{.*"shape"')  # Descriptions that programs write.
 _GEO = {
     "ModelPixelScaleTag": (33550, "d"),
@@ -44,8 +56,16 @@ _RESOLUTION_UNITS = {RESUNIT.INCH: "inch", RESUNIT.CENTIMETER: "centimeter"}
 
 def read_metadata(file: Any, page: Any) -> Metadata:
     tags = page.tags
-    metadata = from_json(json.loads(tags.valueof(_OURS, "{}"))) | from_profile(page.iccprofile)
-    metadata = _from_archive(page) | metadata
+    metadata = with_profile(from_json(json.loads(tags.valueof(_OURS, "{}"))), page.iccprofile)
+    archive = _from_archive(page)  # Standard tags win, since other programs edit only those.
+    if catalogue := metadata.get("catalogue", {}) | archive.get("catalogue", {}):
+        archive["catalogue"] = catalogue
+    metadata |= archive
+    if _GDAL in tags:
+        bands = read_gdal_tag(tags.valueof(_GDAL), page.samplesperpixel)
+        metadata = metadata | bands if len(file.series[0].pages) == 1 else bands | metadata
+    if unkept := [words for code, words in UNKEPT.items() if code in tags]:
+        metadata[LEFT_OUT] = unkept
     if (tags.valueof("ExifTag") or {}).get("ColorSpace") == 1 and not page.iccprofile:
         metadata["colour_space"] = "srgb"
     if "XResolution" in tags and page.resolutionunit in _RESOLUTION_UNITS and page.resolution != (1, 1):
@@ -53,6 +73,7 @@ def read_metadata(file: Any, page: Any) -> Metadata:
     described = _from_ome(file) if file.is_ome else _from_imagej(file, page) if file.is_imagej else _from_aperio(page)
     if described.get("pixel_size"):
         metadata = without(metadata, "resolution_unit")
+    described |= _imagej_calibration(file.imagej_metadata, metadata) if file.is_imagej else {}
     metadata |= {key: value for key, value in described.items() if value}
     if geo := {name: tags.valueof(code) for name, (code, _) in _GEO.items() if code in tags}:
         metadata["geotiff"] = {name: v if isinstance(v, str | tuple) else (v,) for name, v in geo.items()}
@@ -62,6 +83,8 @@ def read_metadata(file: Any, page: Any) -> Metadata:
     extra = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
     if extra != EXTRASAMPLE.UNSPECIFIED:
         metadata |= {"alpha": True} | ({"premultiplied": True} if extra == EXTRASAMPLE.ASSOCALPHA else {})
+    if page.photometric == PHOTOMETRIC.RGB and page.samplesperpixel - metadata.get("alpha", False) > 3:
+        metadata["extra_samples"] = True
     if page.dtype.kind in "bu" and isinstance(page.bitspersample, int) and page.bitspersample < 8 * page.dtype.itemsize:
         metadata["bit_depth"] = page.bitspersample
     return metadata
@@ -94,9 +117,11 @@ def _from_ome(file: Any) -> Metadata:
         dim: (pixels.get(key), pixels.get(f"{key}Unit", "s" if dim == "t" else "µm")) for dim, key in _OME_SIZES.items()
     }
     names = [channel.get("Name") for channel in pixels.findall("{*}Channel")]
+    colours = [channel.get("Color") for channel in pixels.findall("{*}Channel")]
     bits = int(pixels.get("SignificantBits", 0))
     return _sizes(found) | {
         "channel_names": names if all(names) and len(names) == int(pixels.get("SizeC", 1)) else [],
+        "channel_colours": [f"{int(each or 0) >> 8 & 0xFFFFFF:06X}" for each in colours] if all(colours) else [],
         "bit_depth": bits if 8 < bits < 16 else 0,
     }
 
@@ -114,6 +139,15 @@ def _from_imagej(file: Any, page: Any) -> Metadata:
     return _sizes(found)
 
 
+def _imagej_calibration(notes: dict[str, Any], metadata: Metadata) -> Metadata:
+    """Return ImageJ's function 0, a straight line, as a scale and an offset. Outputs give those to GDAL."""
+    if "cf" not in notes:
+        return {}
+    line = {"scale_factor": notes.get("c1"), "add_offset": notes.get("c0"), "units": notes.get("vunit")}
+    lost = "ImageJ's form of the calibration" if notes["cf"] == 0 else "ImageJ's calibration curve"
+    return (line if notes["cf"] == 0 else {}) | {LEFT_OUT: [*metadata.get(LEFT_OUT, ()), lost]}
+
+
 def _from_aperio(page: Any) -> Metadata:
     match = re.search(r"\|MPP = ([\d.]+)", page.description) if page.is_svs else None
     return _sizes(dict.fromkeys("yx", (match[1], "µm"))) if match else {}
@@ -121,10 +155,8 @@ def _from_aperio(page: Any) -> Metadata:
 
 def has_interleaved_samples(layout: Layout) -> bool:
     """Tell whether channels are stored as the samples of one page, as photo editors and GIS tools expect."""
-    metadata = layout.metadata
-    return "c" in layout.dims and layout.channels > 1 and bool(
-        metadata.get("alpha") or "geotiff" in metadata or (layout.channels == 3 and "channel_names" not in metadata)
-    )  # fmt: skip
+    meaning, is_for_gdal = layout.meaning, {"geotiff", "gdal_tags", "scale_factor", "add_offset"} & set(layout.metadata)
+    return layout.channels > 1 and bool(meaning.has_alpha or meaning.is_rgb or is_for_gdal)
 
 
 def needs_ome(layout: Layout) -> bool:
@@ -132,23 +164,42 @@ def needs_ome(layout: Layout) -> bool:
     pages = set(layout.dims) - {"y", "x"} - ({"c"} if has_interleaved_samples(layout) else set())
     measured = "pixel_size" in layout.metadata and "resolution_unit" not in layout.metadata
     typed = layout.dtype.name not in ("float16", "int64", "uint64")
-    return typed and bool(pages or measured or "channel_names" in layout.metadata) and "geotiff" not in layout.metadata
+    is_for_gis = {"geotiff", "mask_band"} & set(layout.metadata)
+    return typed and bool(pages or measured or "channel_names" in layout.metadata) and not is_for_gis
 
 
 def write_options(layout: Layout, axes: str, ome: bool) -> dict[str, Any]:
     """Return the arguments of `TiffWriter.write` that carry the metadata."""
     metadata = layout.metadata
     described: dict[str, Any] = {"axes": axes}
-    tagged = ["icc_profile", "geotiff", "nodata", "alpha", "premultiplied", "xmp"]
+    tagged = ["icc_profile", "geotiff", "nodata", *ALPHA, "xmp", "gdal_tags", "white_is_zero", "extra_samples"]
+    samples = layout.channels if "S" in axes else 1
+    # GDAL's bands are one page's samples, so it is told of channels only if they are those.
+    for_gdal = metadata if samples == layout.channels else without(metadata, "channel_names")
+    tagged += [key for key in UNITS if samples == layout.channels]
+    texts = catalogue_tags(metadata)
     if ome:
         if words := metadata.get("catalogue", {}).get("description"):
             described["Description"] = words
         for dim, size in metadata.get("pixel_size", {}).items():
             if symbol := _SYMBOLS.get(metadata.get("pixel_units", {}).get(dim)):
                 described |= {_OME_SIZES[dim]: size, f"{_OME_SIZES[dim]}Unit": symbol}
-        if "channel_names" in metadata and "S" not in axes:
-            described["Channel"] = {"Name": list(metadata["channel_names"])}
-    extra = [(_OURS, "s", 0, json.dumps(to_json(without(metadata, *tagged))), True)]
+        described |= {"SignificantBits": metadata["bit_depth"]} if "bit_depth" in metadata else {}
+        if "S" not in axes:
+            colours = [
+                int.from_bytes(bytes.fromhex(f"{each}FF"), signed=True) for each in metadata.get("channel_colours", ())
+            ]
+            channels = {"Name": list(metadata.get("channel_names", ())), "Color": colours}
+            described["Channel"] = {key: values for key, values in channels.items() if values}
+    options: dict[str, Any] = {"metadata": described if ome or len(axes.strip("S")) > 2 else None}
+    private = without(metadata, *tagged, "catalogue")
+    if (words := texts.pop(_DESCRIPTION, None)) and options["metadata"]:
+        private["catalogue"] = {"description": words.decode()}
+    elif words:
+        options["description"] = words
+    extra: list[tuple] = [(_OURS, "s", 0, json.dumps(to_json(private)), True)]
+    if xml := gdal_tag(for_gdal, samples):
+        extra.append((_GDAL, "s", 0, xml, True))
     for name, value in metadata.get("geotiff", {}).items():
         code, kind = _GEO[name]
         extra.append((code, kind, 0, value.encode(), True) if kind == "s" else (code, kind, len(value), value, True))
@@ -156,12 +207,8 @@ def write_options(layout: Layout, axes: str, ome: bool) -> dict[str, Any]:
         extra.append((_NODATA, "s", 0, f"{metadata['nodata']:.17g}", True))
     if "xmp" in metadata:
         extra.append((_XMP, "B", len(xmp := metadata["xmp"].encode()), xmp, True))
-    texts = catalogue_tags(metadata)
-    options: dict[str, Any] = {"metadata": described if ome or len(axes.strip("S")) > 2 else None}
-    if (words := texts.pop(_DESCRIPTION, None)) and not options["metadata"]:
-        options["description"] = words
     options["extratags"] = extra + [(code, "s", 0, text, True) for code, text in texts.items()]
     unit = metadata.get("resolution_unit", "centimeter")
     if (dots := resolution(metadata, unit)) and max(dots) < 2**31:
         options |= {"resolution": dots, "resolutionunit": RESUNIT[unit.upper()]}
-    return options | {"iccprofile": metadata.get("icc_profile")}
+    return options | {"iccprofile": profile_of(metadata, not layout.meaning.is_rgb)}

@@ -14,12 +14,11 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 from tilerestore.errors import InputError
 from tilerestore.io.axes import Dims
-from tilerestore.io.identity import listing
-from tilerestore.io.metadata import RECORD, Metadata, to_json, without
-from tilerestore.io.paths import make_folder, write_whole
+from tilerestore.io.metadata import RECORD, UNITS, Metadata, to_json, without
+from tilerestore.io.paths import listing, make_folder, write_whole
 from tilerestore.io.raster import Layout, Raster
 from tilerestore.io.shard_codec import encode_shard
-from tilerestore.io.zarr_reader import OURS, ZarrRaster
+from tilerestore.io.zarr_reader import OURS, ZarrRaster, store_at
 from tilerestore.window import Shape, Window
 
 CHUNK = 256
@@ -30,6 +29,18 @@ _RGB = ("FF0000", "00FF00", "0000FF")
 def check(layout: Layout) -> None:
     if not set(layout.dims) <= set(_AXIS_TYPES):
         raise InputError(f"An output holds at most the axes t, c, z, y and x, but this image has {layout.dims}.")
+
+
+def holds(layout: Layout) -> set[str]:
+    return {"pixel_size", "channel_names", "channel_colours", "nodata", *_conventions(layout)}
+
+
+def _conventions(layout: Layout) -> dict[str, Any]:
+    """Return the CF conventions' attributes, from which xarray finds the physical values and the holes."""
+    found = to_json({key: layout.metadata[key] for key in UNITS if np.isscalar(layout.metadata.get(key))})
+    if (nodata := layout.meaning.nodata) is not None and np.isfinite(nodata):
+        found["missing_value"] = layout.dtype.type(nodata).item()
+    return found
 
 
 def _stored_order(dims: Dims) -> Dims:
@@ -57,6 +68,7 @@ class ZarrSink:
             shards=self._shard,
             compressors=[BloscCodec(cname=self._compressor, clevel=1, shuffle="shuffle"), Crc32cCodec()],  # type: ignore[arg-type]
             dimension_names=self._dims,
+            attributes=_conventions(layout),
         )
         self._description = described["zarr.json"].to_bytes()
 
@@ -85,7 +97,7 @@ class ZarrSink:
         return content
 
     def raster(self) -> Raster:
-        array = zarr.open_array(str(self.location), mode="r")
+        array = zarr.open_array(store_at(self.location), mode="r")
         written = ZarrRaster(array, self.location, self._dims, self.layout.metadata, self.location)
         return written.transposed(self.layout.dims)
 
@@ -118,15 +130,16 @@ def _display(layout: Layout, smallest: Raster) -> list[dict[str, Any]]:
     """Return how viewers should first show each channel."""
     first = Window.whole([size if dim in "cyx" else 1 for dim, size in smallest.layout.sizes.items()])
     values = smallest.read(first)
-    if values.dtype.kind == "f" or "nodata" in layout.metadata:
-        values = values[np.isfinite(values) & (values != layout.metadata.get("nodata", np.nan))]
+    values = values[np.isfinite(values) & ~layout.meaning.is_nodata(values)]
     low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
     names = layout.metadata.get("channel_names")
-    colours = _RGB if layout.channels - layout.metadata.get("alpha", False) == 3 else ()
+    colours = layout.metadata.get("channel_colours") or (
+        _RGB if layout.meaning.is_rgb or layout.meaning.measured == 3 else ()
+    )
     return [
         {
             "color": colours[channel] if channel < len(colours) else "FFFFFF",
-            "active": channel < layout.channels - layout.metadata.get("alpha", False),
+            "active": channel < layout.meaning.measured,
             "window": {"min": min(low, 0.0), "max": high, "start": low, "end": high},
         }
         | ({"label": str(names[channel])} if names else {})

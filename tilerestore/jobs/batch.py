@@ -2,30 +2,41 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import logging
-import os
 import re
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from tilerestore.choices import stated
 from tilerestore.errors import BusyError, ClusterError, InputError, TilerestoreError
 from tilerestore.io.formats import open_raster, output_format
 from tilerestore.io.identity import digest, file_identity
-from tilerestore.io.metadata import RECORD
-from tilerestore.io.paths import PathLike, as_path, is_remote, make_folder, write_whole
-from tilerestore.io.raster import Layout
+from tilerestore.io.metadata import LEFT_OUT, RECORD
+from tilerestore.io.paths import PathLike, as_path, followed, make_folder, write_whole
+from tilerestore.io.raster import Layout, Raster
+from tilerestore.jobs.inputs import age, matches
 from tilerestore.jobs.job_file import JobFile, read_job
+from tilerestore.restoration.job import all_samples
 from tilerestore.tiling.options import RunOptions
-from tilerestore.tiling.progress import Progress
+from tilerestore.tiling.plan import make_plan, timed
 from tilerestore.tiling.rescaling import rescaled
-from tilerestore.tiling.staging import Staging, check_destinations, check_replaceable, stored_record
-from tilerestore.tiling.stored import store
+from tilerestore.tiling.running.memory import check_readable
+from tilerestore.tiling.running.progress import Progress
+from tilerestore.tiling.storing.destinations import (
+    check_destinations,
+    check_job_output,
+    check_replaceable,
+    is_whole,
+    stored_record,
+)
+from tilerestore.tiling.storing.staging import FORMAT, Staging
+from tilerestore.tiling.storing.stored import Stored, store, usual_dtype
 from tilerestore.version import __version__
 
 REPORT_FORMAT = 1
@@ -83,21 +94,32 @@ class _Batch:
         if self.report.suffix.lower() != ".json":
             raise InputError(f"The report {self.report} must end with .json.")
         patterns = [outline.inputs] if isinstance(outline.inputs, str) else outline.inputs
-        found = sorted({source for pattern in patterns for source in _matches(pattern, self.folder)})
+        found = sorted({source for pattern in patterns for source in matches(pattern, self.folder)})
         made = {output for source in found for output in self.outputs(source) if output != source}
         self.sources = [source for source in found if source not in made and source not in (self.report, job.path)]
-        self._claims = Counter(self.outputs(source)[0] for source in self.sources)
+        self._claims = Counter(followed(output) for source in self.sources for output in self.outputs(source))
         for output in self.outputs(self.folder / "scan.tif"):
             output_format(output)
-        steps = [asdict(step) for step in job.steps]
         # A corrector, PSF or curve that is replaced under the same name is a change of settings too.
-        files = [file_identity(file) for step in job.steps for file in step.files(self.folder)]
-        self.settings = digest([steps, files, outline.dtype, outline.rescale])
+        files = [file for step in job.steps for file in step.files(self.folder)]
+        check_destinations([self.report], files)
+        if self.report.exists() and not _is_report(self.report):
+            raise InputError(f"{self.report} is not a job's report, so it is never replaced. Change `report`.")
+        rest = [[file_identity(file) for file in files], outline.dtype, outline.rescale]
+        self.settings = digest([[step.keys() for step in job.steps], *rest])
+        self._settings_in = {1: digest([list(map(stated, job.steps)), *rest]), FORMAT: self.settings}
+
+    def _is_ours(self, record: dict[str, Any] | None, raster: Raster | None = None) -> bool:
+        """Tell whether this job's steps made a record, and if `raster` is given, from that."""
+        if not record or not (mark := record["settings"].get("batch")):
+            return False
+        is_same_input = raster is None or mark[1] == raster.identity(record["format"])
+        return mark[0] == self._settings_in.get(record["format"]) and is_same_input
 
     def outputs(self, source: Path) -> list[Path]:
         stem = re.sub(r"\.ome$", "", source.stem, flags=re.IGNORECASE)
         places = {"stem": stem, "name": source.name, "parent": source.parent.name}
-        patterns = filter(None, (self.job.outline.output, self.job.outline.std))
+        patterns = self.job.outline.patterns
         return [as_path(pattern.format(**places), self.folder) for pattern in patterns]
 
     def triage(self, source: Path) -> dict[str, Any]:
@@ -105,18 +127,17 @@ class _Batch:
         outputs = self.outputs(source)
         scan: dict[str, Any] = {"input": str(source), "output": str(outputs[0]), "status": "pending"}
         try:
-            if (age := _age(source)) < self.job.outline.settle:
-                message = f"It changed {age:.0f} s ago, within `settle`, so it may still be arriving."
+            if (seconds := age(source)) < self.job.outline.settle:
+                message = f"It changed {seconds:.0f} s ago, within `settle`, so it may still be arriving."
                 return scan | {"status": "waiting", "message": message}
-            if self._claims[outputs[0]] > 1:
+            for output in (each for each in outputs if self._claims[followed(each)] > 1):
                 raise InputError(
-                    f"Several inputs would be written to {outputs[0]}. Use {{name}} or {{parent}} in `output`."
+                    f"Several inputs would be written to {output}. Use {{name}} or {{parent}} in its name."
                 )
             raster = open_raster(source)
-            if raster.metadata.get(RECORD, {}).get("settings", {}).get("batch", [None])[0] == self.settings:
+            if self._is_ours(raster.metadata.get(RECORD)):
                 return scan | {"status": "skipped", "message": "It is an output of this job."}
-            mark = [self.settings, raster.identity()]
-            if all((stored_record(output) or {}).get("settings", {}).get("batch") == mark for output in outputs):
+            if all(self._is_ours(stored_record(output), raster) and is_whole(output) for output in outputs):
                 return scan | {"status": "skipped"}
         except (TilerestoreError, OSError) as error:
             return scan | {"status": "failed", "message": str(error)}
@@ -136,67 +157,58 @@ class _Batch:
 
     def _process(self, source: Path, options: RunOptions) -> dict[str, Any]:
         outline, outputs, (*earlier, last) = self.job.outline, self.outputs(source), self.job.steps
-        mark = [self.settings, open_raster(source).identity()]
+        if (triaged := self.triage(source))["status"] != "pending":  # Another run may have done it since.
+            return triaged
+        check_readable(raster := open_raster(source), options.get("memory"))
+        mark = [self.settings, raster.identity()]
         check_destinations(outputs, [source])
-        if options["dry_run"]:
-            job, _ = self.job.steps[0].plan(source, None, self.folder)
-            plan = store(job, outputs[:1], options | {"overwrite": outline.overwrite}).plan
-            return {"status": "planned", "first step": plan and asdict(plan)}
+        for output in outputs:
+            check_job_output(output, source)
 
-        def finish(image: Path, nominal: Layout | None) -> dict[str, Any]:
-            job, dtype = last.plan(image, nominal, self.folder, with_std=len(outputs) > 1)
-            job = rescaled(job, dtype, outline.dtype) if outline.rescale else job
+        def finish(image: Raster, nominal: Layout | None) -> Stored:
+            job, dtype = last.plan(image, nominal, self.folder, with_std=bool(outline.std))
             job.settings["batch"] = mark
-            stored = store(job, outputs, options | {"dtype": outline.dtype or dtype, "overwrite": outline.overwrite})
-            return {"status": "done", "used": stored.record["used"], "clipped": stored.record["clipped"]}
+            if outline.samples:
+                store(all_samples(job), outputs[-1:], options | {"overwrite": outline.overwrite})
+            job = rescaled(job, dtype, outline.dtype) if outline.rescale else job
+            stored_as = outline.dtype or usual_dtype(job, dtype, outputs[0])
+            return store(
+                job, outputs[: len(job.outputs)], options | {"dtype": stored_as, "overwrite": outline.overwrite}
+            )
 
-        if not earlier:
-            return finish(source, None)
-        if stored_record(outputs[0]) is None or outline.std is None:
+        if earlier and (stored_record(outputs[0]) is None or not outputs[1:]):
             check_replaceable(outputs[0], outline.overwrite)
-        # Results between steps are kept as floats until the last step ends, so that a chain resumes too.
-        with Staging(outputs[0].with_name(f"{outputs[0].name}.steps"), digest(mark), overwrite=True) as between:
-            image, nominal = source, None
+        if options["dry_run"]:
+            if earlier:
+                job, _ = earlier[0].plan(raster, None, self.folder)
+            plan = timed(job, make_plan(job, options)) if earlier else finish(raster, None).plan
+            return {"status": "planned", "first step": plan and asdict(plan)}
+        stored = self._chain(raster, mark, options, finish) if earlier else finish(raster, None)
+        used = stored.record["used"] | ({"not kept": dropped} if (dropped := stored.record.get("dropped")) else {})
+        return {"status": "done", "used": used, "clipped": stored.record["clipped"]}
+
+    def _chain(self, image: Raster, mark: list[str], options: RunOptions, finish: Callable[..., Stored]) -> Stored:
+        """Keep the results between steps as floats until the last step ends, so that a chain resumes too."""
+        assert image.path
+        output, nominal, dropped = self.outputs(image.path)[0], None, []
+        with Staging(output.with_name(f"{output.name}.steps"), digest(mark), overwrite=True) as between:
             try:
-                for number, step in enumerate(earlier):
+                for number, step in enumerate(self.job.steps[:-1]):
                     job, dtype = step.plan(image, nominal, self.folder)
-                    (image,) = store(job, [between.folder / f"{number}.zarr"], options).paths
+                    dropped += image.metadata.get(LEFT_OUT, [])
+                    image = open_raster(store(job, [between.folder / f"{number}.zarr"], options).paths[0])
                     nominal = replace(job.outputs[0], dtype=dtype)
-                done = finish(image, nominal)
+                stored = finish(image.renamed(image.dims, image.metadata | {LEFT_OUT: dropped}), nominal)
             except InputError:
-                between.discard()
+                if not between.has_tiles():
+                    between.discard()
                 raise
             between.discard()
-        return done
+        return stored
 
 
-def _matches(pattern: str, folder: Path) -> list[Path]:
-    """Find files and Zarr folders, whatever the letter case of their names."""
-    whole = as_path(pattern, folder)
-    if whole.exists():
-        return [whole]
-    depth = next((n for n, part in enumerate(Path(pattern).parts) if glob.has_magic(part)), None)
-    if depth is None:
-        return [whole]  # It is reported as missing, with the other failures.
-    rest = Path(pattern).parts[depth:]
-    base = whole.parents[len(rest) - 1]
-    if not base.is_dir() and not is_remote(base):
-        raise InputError(f"The folder {base}, where the inputs {pattern!r} are sought, does not exist.")
-    caseless = re.sub(
-        r"\[.*?\]|[a-zA-Z]", lambda m: m[0] if m[0][0] == "[" else f"[{m[0].lower()}{m[0].upper()}]", "/".join(rest)
-    )
-    return [
-        path
-        for path in base.glob(caseless)
-        if (path.is_file() or path.suffix.lower() == ".zarr")
-        and not path.name.startswith(".")
-        and not any(part.lower().endswith((".partial", ".zarr")) for part in path.parts[len(base.parts) : -1])
-    ]
-
-
-def _age(source: Path) -> float:
-    """Return the seconds since anything in a file or folder changed. Copies keep the old mtime, but not the ctime."""
-    if is_remote(source) or not source.exists():
-        return float("inf")
-    changed = (os.stat(path) for path in (source, *(source.rglob("*") if source.is_dir() else ())))
-    return max(time.time() - max(status.st_ctime for status in changed), 0)
+def _is_report(path: Path) -> bool:
+    try:
+        return {"format", "job", "scans"} <= set(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return False

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from tilerestore.errors import InputError
-from tilerestore.estimation.blur import Blurring, measure_blur
-from tilerestore.estimation.film_base import find_film_base
-from tilerestore.estimation.sampling import usual_sample
+from tilerestore.errors import InputError, checked_number
+from tilerestore.estimation.sampling import mask_window, usual_sample
+from tilerestore.film.positive import Levels
 from tilerestore.io.formats import open_raster
 from tilerestore.io.paths import as_path
 from tilerestore.io.raster import Layout, Raster
 from tilerestore.model.curve import CurveSensor
-from tilerestore.model.degradation import Auto, Degradation
+from tilerestore.model.degradation import Auto, Degradation, Models
 from tilerestore.model.film import ScannedFilm
+from tilerestore.model.named import DiscPSF, MoffatPSF, MotionPSF
 from tilerestore.model.noise import (
     CorrelatedNoise,
     HeavyTailedNoise,
@@ -30,11 +30,12 @@ from tilerestore.model.noise import (
     PoissonGaussianNoise,
 )
 from tilerestore.model.psf import LARGEST, PSF, EllipticalPSF, GaussianPSF, KernelPSF, PSFGrid
-from tilerestore.model.sensors import FilmSensor, GammaSensor, LinearSensor, Sensor, SRGBSensor
+from tilerestore.model.sensors import FilmSensor, GammaSensor, LinearSensor, Sensor, SRGBSensor, StatedByFile
 from tilerestore.model.tables import read_table
 from tilerestore.tiling.region import parse_region
 
 _AUTO = ("auto",)
+_YES_OR_NO = {"true": "yes", "false": "no"}
 _TEXT = (".csv", ".tsv", ".txt", ".dat")
 _NOISES: dict[str, Callable[..., Noise]] = {
     "poisson": PoissonGaussianNoise,
@@ -42,6 +43,8 @@ _NOISES: dict[str, Callable[..., Noise]] = {
     "outliers": HeavyTailedNoise,
     "grain": CorrelatedNoise,
 }
+_NAMED: dict[str, Callable[..., PSF]] = {"disc": DiscPSF, "moffat": MoffatPSF, "motion": MotionPSF}
+_PSFS = "auto, none, sigma:WIDTH, fwhm:WIDTH, disc:RADIUS, moffat:FWHM,BETA, motion:LENGTH,DEGREES"
 _MOST_PSF_VALUES = 2**26
 
 
@@ -55,6 +58,9 @@ class ModelText:
     saturation: Sequence[str] = _AUTO
     film: Sequence[str] = ("none",)
     film_base: Sequence[str] = _AUTO
+    tolerance: Sequence[str] = ()
+    monochrome: Sequence[str] = ()
+    levels: Levels | None = None
     folder: Path = Path()
     folders: Mapping[str, Path] = field(default_factory=dict)
     """Where to seek instead for the texts that came from a model file."""
@@ -63,42 +69,34 @@ class ModelText:
         self.files: list[Path] = []
         """The files that were read, which no output may replace."""
         self._absolute: dict[str, str] = {}
-        self.blurring: Blurring | None = None
-        """How the PSF was found, if it was estimated."""
 
-    def read(self, layout: Layout, raster: Raster | None = None) -> Degradation | list[Degradation]:
+    def read(self, layout: Layout, raster: Raster | None = None, exclude: Raster | None = None) -> Models:
         """`layout` gives the range of values. Without a `raster` to measure, the texts are only checked."""
-        sensors = self._scanned([self._sensor(text, layout) for text in self.sensor], raster)
-        parts: dict[str, list] = {"sensor": sensors, "noise": [_noise(text) for text in self.noise]}
-        if [text.lower() for text in self.psf] != ["auto"]:
-            parts["psf"] = [self._psf(text) for text in self.psf]
-        else:
-            self.blurring = measure_blur(raster, sensors) if raster else None
-            parts["psf"] = [self.blurring.psf if self.blurring else GaussianPSF(1)]
+        sensors = self._scanned([self._sensor(text, layout) for text in self.sensor], raster, exclude)
+        parts: dict[str, list] = {"sensor": sensors, "noise": list(map(_noise, self.noise))}
+        parts["psf"] = list(map(self._psf, self.psf))
         parts["saturation"], parts["soft_saturation"] = map(list, zip(*map(_saturation, self.saturation)))
-        if (
-            self.blurring
-            and self.blurring.soft_saturation
-            and parts["saturation"] + parts["soft_saturation"] == ["auto", None]
-        ):
-            parts["soft_saturation"] = self.blurring.soft_saturation
+        parts["tolerance"] = [_numbers("tolerance", text, text, 1)[0] for text in self.tolerance] or [None]
         models = [Degradation(**each) for each in _by_channel(parts)]
         return models if len(models) > 1 else models[0]
 
-    def _scanned(self, encodings: list[Sensor], raster: Raster | None) -> list[Sensor]:
+    def _scanned(self, encodings: list[Sensor], raster: Raster | None, exclude: Raster | None) -> list[Sensor]:
         """Put the film, if there is one, in front of the file's encoding."""
         if [text.lower() for text in self.film] == ["none"]:
-            if [text.lower() for text in self.film_base] != ["auto"]:
-                raise InputError("A film base needs a film. Give one, such as --film gamma:0.6.")
+            if [text.lower() for text in self.film_base] != ["auto"] or self.monochrome:
+                raise InputError("A film base, or monochrome, needs a film. Give one, such as --film gamma:0.6.")
             return encodings
-        curves = [
-            _numbers("film", text, _split(text)[1], 1)[0]
-            if _split(text)[0] == "gamma"
-            else self._curve(text, "film", "gamma:G")
-            for text in self.film
-        ]
-        bases = [base for text in self.film_base for base in _film_base(text, raster)]
-        return [ScannedFilm(**each) for each in _by_channel({"curve": curves, "base": bases, "encoding": encodings})]
+        parts: dict[str, list] = {"curve": list(map(self._film, self.film)), "encoding": encodings}
+        parts["base"] = [base for text in self.film_base for base in _film_base(text, raster, exclude)]
+        parts["monochrome"] = [_YES_OR_NO.get(text.lower(), text.lower()) for text in self.monochrome or _AUTO]
+        return [ScannedFilm(**each) for each in _by_channel(parts)]
+
+    def _film(self, text: str) -> CurveSensor | float:
+        kind, value = _split(text)
+        if kind not in ("gamma", "slide"):
+            return self._curve(text, "film", "gamma:G, slide:G")
+        gamma = checked_number("The film's gamma", _numbers("film", text, value, 1)[0], above=0)
+        return gamma if kind == "gamma" else -gamma
 
     def _curve(self, text: str, name: str, others: str) -> CurveSensor:
         if table := re.fullmatch(rf"(.+?(?:{'|'.join(map(re.escape, _TEXT))}))(?::(.+))?", text, re.IGNORECASE):
@@ -114,18 +112,29 @@ class ModelText:
         """Return a text that was read, with the whole path of any file in it."""
         return self._absolute.get(text, text)
 
-    def _psf(self, text: str) -> PSF:
+    def _psf(self, text: str) -> PSF | str:
         kind, value = _split(text)
         if kind in ("sigma", "fwhm"):
             is_map = re.search(r"\.[a-zA-Z]{3,4}$", value)
             return GaussianPSF(
                 **{kind: _array(self._file(text, value)) if is_map else _numbers("psf", text, value, 1)[0]}
             )
+        if kind in ("auto", "none"):
+            return kind
+        if kind in _NAMED:
+            return _NAMED[kind](*_numbers("psf", text, value, *((1,) if kind == "disc" else (1, 2))))
+        if kind == "sigmas":
+            return GaussianPSF(_json(text, value))
+        if kind == "kernels":
+            return PSFGrid(_json(text, value))
         if kind == "covariances":
             return EllipticalPSF(_json(text, value))
         if not (path := self._file(text, text)).exists():
             hint = f" Did you mean sigma:{text}?" if re.fullmatch(r"[\d.]+", text) else ""
-            raise InputError(f"The PSF {text!r} is not sigma:WIDTH, fwhm:WIDTH, auto or a file that exists.{hint}")
+            raise InputError(f"The PSF {text!r} is not {_PSFS} or a file that exists.{hint}")
+        if path.is_dir() and (corrector := _corrector(path)):
+            self.files[-1] = path / "zarr.json"  # It holds a checksum of all the rest.
+            return corrector.psf()
         kernels = _array(path)
         return PSFGrid(kernels) if kernels.ndim == 4 else KernelPSF(kernels)
 
@@ -133,7 +142,7 @@ class ModelText:
         kind, value = _split(text)
         white = layout.full_scale or 1.0
         if kind == "auto":
-            kind = layout.metadata.get("colour_space", "linear")
+            return StatedByFile()
         if kind == "linear":
             return LinearSensor()
         if kind == "srgb":
@@ -153,18 +162,25 @@ def _by_channel(parts: dict[str, list]) -> list[dict[str, Any]]:
     return [{name: values[c % len(values)] for name, values in parts.items()} for c in range(count)]
 
 
-def _film_base(text: str, raster: Raster | None) -> list[float]:
+def _film_base(text: str, raster: Raster | None, exclude: Raster | None) -> Sequence[float | str]:
     kind, value = _split(text)
     if kind not in ("auto", "region"):
         return _numbers("film base", text, text, 1, 3)
-    if raster is None:
-        return [1.0]
-    if kind == "auto":
-        return find_film_base(raster)
-    patch = raster.cropped(parse_region(value, raster.shape))
-    return np.nanmedian(usual_sample(patch), axis=(1, 2, 3))[
-        : patch.layout.channels - bool(patch.metadata.get("alpha"))
-    ].tolist()
+    if kind == "auto" or raster is None:
+        return _AUTO
+    region = parse_region(value, raster.shape)
+    exclude = exclude and exclude.cropped(mask_window(region, raster.dims, exclude.dims))
+    sample = usual_sample(raster.cropped(region), exclude)[: raster.layout.meaning.measured]
+    if np.isnan(sample).all():
+        raise InputError(f"The film base's region {value} has no pixels with data.")
+    return np.nanmedian(sample, axis=(1, 2, 3)).tolist()
+
+
+def _corrector(path: Path) -> Any:
+    from tilerestore.correction.corrector import Corrector
+    from tilerestore.correction.storage import read_header
+
+    return read_header(path) and Corrector.load(path)
 
 
 def _array(path: Path) -> np.ndarray:
@@ -181,7 +197,7 @@ def _array(path: Path) -> np.ndarray:
         return pixels.reshape(
             [size for size in pixels.shape[:-2] if size > 1 or pixels.ndim == 4] + list(pixels.shape[-2:])
         )
-    colours = pixels[: len(pixels) - bool(raster.metadata.get("alpha"))]
+    colours = pixels[: raster.layout.meaning.measured]
     if (colours != colours[0]).any():
         raise InputError(
             f"{path} is in colour. Save each channel's PSF as a grey picture, and give --psf once for each."

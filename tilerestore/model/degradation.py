@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -10,13 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilerestore.display import Described
-from tilerestore.errors import InputError, checked_number
+from tilerestore.errors import InputError, checked_number, checked_share
+from tilerestore.model.named import ChannelPSF
 from tilerestore.model.noise import ChannelNoise, GaussianNoise, Noise
-from tilerestore.model.psf import PSF, as_psf
-from tilerestore.model.sensors import LinearSensor, Sensor
+from tilerestore.model.psf import PSF, GaussianPSF, KernelPSF, UnknownPSF
+from tilerestore.model.sensors import Sensor, StatedByFile
 
 Auto = Literal["auto"]
-_LINEAR = LinearSensor()
+_STATED = StatedByFile()
 
 
 class Degradation(Described):
@@ -25,9 +27,11 @@ class Degradation(Described):
     Parameters
     ----------
     psf
-        A `GaussianPSF`, a `PSFGrid`, or a 2-D array: a true convolution kernel, centred at ``size // 2``.
+        A `GaussianPSF`, `DiscPSF`, `MoffatPSF`, `MotionPSF` or `PSFGrid`; a 2-D array, which is a true convolution
+        kernel centred at ``size // 2``; "none" for no blur; or "auto" to find it from the scan.
     sensor
-        The curve from exposure to recorded value.
+        The curve from exposure to recorded value. By default it is what the file says: the curve of its ICC profile,
+        sRGB for an untagged JPEG, and otherwise linear.
     noise
         A Gaussian standard deviation in recorded units, a noise model, or "auto" to estimate it from the scan.
     saturation
@@ -36,6 +40,9 @@ class Degradation(Described):
     soft_saturation
         A recorded value above which the curve bends by an unknown amount, as a plate's does. Such pixels and their
         surroundings are kept as they were recorded, so that bright stars stay solid.
+    tolerance
+        How far, as a fraction, the PSF and the noise may be from the truth. 0 is for simulations and fine
+        measurements. If left out it is 0.2, or an estimated PSF's own.
 
     Examples
     --------
@@ -43,19 +50,21 @@ class Degradation(Described):
     >>> Degradation(GaussianPSF(sigma=1.2), noise=2.0)
     Degradation
       psf         GaussianPSF(sigma=1.2)
-      sensor      LinearSensor()
+      sensor      auto
       noise       GaussianNoise(std=2)
       saturation  auto
+      tolerance   0.2
     """
 
     def __init__(
         self,
-        psf: PSF | ArrayLike,
+        psf: PSF | ArrayLike | Auto = "auto",
         *,
-        sensor: Sensor = _LINEAR,
+        sensor: Sensor = _STATED,
         noise: Noise | float | Auto = "auto",
         saturation: float | Auto | None = "auto",
         soft_saturation: float | None = None,
+        tolerance: float | None = None,
     ) -> None:
         if not isinstance(sensor, Sensor):
             raise InputError(f"sensor must be a sensor such as LinearSensor() or FilmSensor(...), not {sensor!r}.")
@@ -64,30 +73,43 @@ class Degradation(Described):
         if isinstance(noise, Noise):
             self.noise = noise
         elif not _is_auto(noise):
-            self.noise = GaussianNoise(checked_number("The noise level", noise, least=0))
+            self.noise = GaussianNoise(checked_number("The noise level", noise))
         self.saturation: float | Auto | None = "auto"
         if not _is_auto(saturation):
             self.saturation = None if saturation is None else checked_number("saturation", saturation)
         self.soft_saturation = None if soft_saturation is None else checked_number("soft_saturation", soft_saturation)
+        self._tolerance = None if tolerance is None else checked_share("tolerance", tolerance)
+
+    @property
+    def finds_psf(self) -> bool:
+        return isinstance(self.psf, UnknownPSF)
+
+    @property
+    def tolerance(self) -> float:
+        return self.psf.tolerance if self._tolerance is None else self._tolerance
 
     def facts(self) -> dict[str, str]:
-        facts = {name: str(value) for name, value in vars(self).items() if value is not None}
-        return facts | {"saturation": facts.get("saturation", "none")}
+        facts = {name: str(value) for name, value in vars(self).items() if value is not None and name[0] != "_"}
+        return facts | {"saturation": facts.get("saturation", "none"), "tolerance": f"{self.tolerance:g}"}
 
     def settings(self) -> dict[str, str]:
         """Describe the model for a record, so that any change to it changes the text."""
-        return self.facts() | {"digest": hashlib.sha256(_content(self).encode()).hexdigest()[:16]}
+        given = {
+            name: text for name, text in self.facts().items() if name != "tolerance" or self._tolerance is not None
+        }
+        return given | {"digest": hashlib.sha256(_content(self).encode()).hexdigest()[:16]}
 
     def replace(self, **changes: Any) -> Degradation:
         """Return a copy with some arguments changed."""
-        return Degradation(**vars(self) | changes)
+        return Degradation(**{name.lstrip("_"): value for name, value in vars(self).items()} | changes)
 
 
-Models = Degradation | Sequence[Degradation]
+Models = Degradation | Sequence[Degradation] | PSF
 
 
 def per_channel(model: Models, channels: int, colours: int) -> list[Degradation]:
     """Return a model for each of the first `colours` channels. Any other is alpha."""
+    model = Degradation(model) if isinstance(model, PSF) else model
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [model] * colours
     if not all(isinstance(each, Degradation) for each in models):
         raise InputError(
@@ -95,12 +117,18 @@ def per_channel(model: Models, channels: int, colours: int) -> list[Degradation]
         )
     if len(models) not in (colours, channels):
         raise InputError(f"There are {len(models)} models for {colours} channels. Give one, or one for each channel.")
-    for c, each in enumerate(models[:colours]):
-        if isinstance(each.noise, ChannelNoise):
-            if len(each.noise.channels) != colours:
-                raise InputError(f"The noise is for {len(each.noise.channels)} channels, but there are {colours}.")
-            models[c] = each.replace(noise=each.noise.channels[c])
+    for c, name in itertools.product(range(colours), ("psf", "noise")):
+        if isinstance(part := getattr(models[c], name), ChannelPSF | ChannelNoise):
+            if len(part.channels) != colours:
+                raise InputError(f"The {name} is for {len(part.channels)} channels, but there are {colours}.")
+            models[c] = models[c].replace(**{name: part.channels[c]})
     return models[:colours]
+
+
+def as_psf(psf: PSF | ArrayLike) -> PSF:
+    if isinstance(psf, str) and psf in ("auto", "none"):
+        return UnknownPSF() if psf == "auto" else GaussianPSF(0)
+    return psf if isinstance(psf, PSF) else KernelPSF(psf)
 
 
 def _content(value: object) -> str:

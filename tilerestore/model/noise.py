@@ -11,8 +11,19 @@ import numpy as np
 
 from tilerestore.arrays import look_up, normal
 from tilerestore.errors import InputError, checked_number
-from tilerestore.model.filters import Filter, gaussian_taps, transfer_power
+from tilerestore.kernels.filters import Filter, gaussian_taps
 from tilerestore.window import Shape
+
+
+def _smoothed_correlation(sigma: float) -> float:
+    line = gaussian_taps(sigma).sum(0)
+    return float(line[1:] @ line[:-1] / (line @ line))
+
+
+_LOUDEST = 1e30  # Pixels are held as float32.
+_LEAST_CORRELATION = 0.06
+_SIGMAS = np.geomspace(0.3, 2.5, 32)
+_CORRELATIONS = [_smoothed_correlation(sigma) for sigma in _SIGMAS]
 
 
 class Law(NamedTuple):
@@ -46,6 +57,19 @@ class Grain(NamedTuple):
     sigma: float
     white: float
 
+    @classmethod
+    def from_correlation(cls, correlation: float, white: float = 0.0) -> Grain | None:
+        """Return the grain whose neighbouring pixels are so correlated, or None if that is next to nothing."""
+        if correlation < _LEAST_CORRELATION:
+            return None
+        white = min(white, max(1 - correlation / _CORRELATIONS[-1], 0))
+        return cls(float(np.interp(correlation / (1 - white), _CORRELATIONS, _SIGMAS)), white)
+
+    @property
+    def correlation(self) -> float:
+        """The correlation of a pixel's noise with its neighbour's."""
+        return (1 - self.white) * _smoothed_correlation(self.sigma)
+
     @property
     def peak(self) -> float:
         """The power at the lowest frequencies, for a variance of 1."""
@@ -53,7 +77,14 @@ class Grain(NamedTuple):
 
     def power(self, shape: Shape) -> np.ndarray:
         """Return the power at each frequency of `numpy.fft.fft2`, for a variance of 1."""
-        return self.white + (self.peak - self.white) * transfer_power(gaussian_taps(self.sigma), shape)
+        return self.power_at(*np.ix_(*(2 * np.pi * np.fft.fftfreq(side) for side in shape)))
+
+    def power_at(self, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+        """The same at frequencies in radians a pixel."""
+        line = gaussian_taps(self.sigma).sum(0).astype(down.dtype)
+        offsets = np.arange(len(line), dtype=down.dtype) - len(line) // 2
+        along_y, along_x = (np.square(np.cos(each[..., None] * offsets) @ line) for each in (down, across))
+        return self.white + (self.peak - self.white) * along_y * along_x
 
     def sample(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
         taps = gaussian_taps(self.sigma)
@@ -86,7 +117,9 @@ class Noise:
 
     def _check(self, *names: str) -> None:
         for name in names:
-            object.__setattr__(self, name, checked_number(f"The noise's {name}", getattr(self, name), least=0))
+            object.__setattr__(
+                self, name, checked_number(f"The noise's {name}", getattr(self, name), least=0, most=_LOUDEST)
+            )
 
 
 @dataclass(frozen=True, repr=False)
@@ -174,7 +207,7 @@ class MeasuredNoise(Noise):
     """
 
     def __init__(self, levels: Sequence[float], span: Sequence[float] = (0, 1), grain: float = 0, white: float = 0):
-        self.levels = tuple(checked_number("A noise level", level, least=0) for level in levels)
+        self.levels = tuple(checked_number("A noise level", level, least=0, most=_LOUDEST) for level in levels)
         low, high = (checked_number("The noise's span", end) for end in span)
         if not self.levels or low >= high or not 0 <= white <= 1 or not 0 <= grain <= 8:
             raise InputError("Noise needs a level, a rising span, a grain of 0 to 8 px and a white share of 0 to 1.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from abc import ABC, abstractmethod
@@ -11,11 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilerestore.errors import InputError
-from tilerestore.model.filters import Filter, gaussian_taps
+from tilerestore.kernels.filters import Filter, gaussian_taps
+from tilerestore.model.shapes import falling
 from tilerestore.window import Shape, Window
 
 LARGEST = 129
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
+_WINGS = 0.008  # Of the peak.
+_MOST_CELLS = 64
 _NEGLIGIBLE = 1e-5  # The share of a PSF's light that trimming its border may drop.
 _LADDER = 1.15  # Gaussians this far apart in sigma blend to within 0.6% of any between them.
 
@@ -27,6 +31,11 @@ class PSF(ABC):
 
     kernels: np.ndarray
     """Shape (count, y, x). Odd sides, centred, each summing to 1."""
+    tolerance = 0.2
+    """How far it may be from the truth, as a fraction, unless a `Degradation` says. An estimate has its own."""
+    is_estimated = False
+    soft_saturation: float | None = None
+    """The recorded value above which the stars that it was measured from swell, and so do not follow it."""
 
     @abstractmethod
     def shares(self, window: Window, image: Shape) -> Shares:
@@ -41,21 +50,38 @@ class PSF(ABC):
         """The median full width at half maximum in pixels: the diameter of a disc as large as the brighter part."""
         return float(np.median([_half_maximum_width(taps) for taps in self.kernels]))
 
+    @property
+    def text(self) -> str | None:
+        """The option's text that gives it, if a few numbers do."""
+        return None
+
     def core(self, rise: int, radius: int) -> np.ndarray:
         """Return each kernel's middle, mirrored: the weights of the pixels this near to a recorded one."""
         centre = Window.whole((1, 1))
         return centre.grow(rise, radius).take(self.kernels, centre.grow(*self.radius), "constant")[:, ::-1, ::-1]
 
     @functools.cached_property
-    def breadths(self) -> np.ndarray:
-        """Each kernel's width, from the number of pixels that it averages. For a Gaussian it is 0.89 sigma."""
-        return 0.25 / np.sqrt(np.square(self.kernels).sum((1, 2)))
+    def widths(self) -> np.ndarray:
+        return widths(self.kernels)
 
     @functools.cached_property
-    def straggles(self) -> bool:
-        """Whether the light lies in streaks or long tails, as camera shake's does, rather than in a compact spot."""
-        y, x = np.ix_(*(np.arange(-radius, radius + 1) for radius in self.radius))
-        return bool(np.any(np.sum(np.abs(self.kernels) * (y**2 + x**2), axis=(1, 2)) > np.square(2.2 * self.breadths)))
+    def excess_spread(self) -> np.ndarray:
+        return excess_spread(self.kernels)
+
+    @functools.cached_property
+    def mirrored(self) -> PSF:
+        """The PSF with each kernel turned by half a turn, which takes light back to where it came from."""
+        return self._with(self.kernels[:, ::-1, ::-1])
+
+    @functools.cached_property
+    def wings(self) -> PSF:
+        """The PSF with its core cut off flat. These kernels sum to less than 1."""
+        return self._with(np.minimum(self.kernels, _WINGS * self.kernels.max((1, 2), keepdims=True)))
+
+    def _with(self, kernels: np.ndarray) -> PSF:
+        changed = copy.copy(self)
+        changed.kernels = kernels
+        return changed
 
     @functools.cached_property
     def filters(self) -> list[Filter]:
@@ -63,7 +89,11 @@ class PSF(ABC):
 
     def __getstate__(self) -> dict:
         """Leave out what is cached, so that a PSF is described and sent the same before and after use."""
-        return {name: value for name, value in vars(self).items() if name not in ("filters", "breadths", "straggles")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("filters", "widths", "excess_spread", "mirrored", "wings")
+        }
 
 
 class KernelPSF(PSF):
@@ -77,6 +107,16 @@ class KernelPSF(PSF):
 
     def __repr__(self) -> str:
         return "KernelPSF({} x {} px)".format(*self.kernels.shape[:0:-1])
+
+
+class UnknownPSF(KernelPSF):
+    """Stands for a PSF that is yet to be found from the scan."""
+
+    def __init__(self) -> None:
+        super().__init__([[1]])
+
+    def __repr__(self) -> str:
+        return "auto"
 
 
 class GaussianPSF(PSF):
@@ -100,7 +140,7 @@ class GaussianPSF(PSF):
         if width.min() < 0:
             raise InputError(f"The PSF's width must be 0 or more, not {width.min():g}.")
         width = width / (FWHM_PER_SIGMA if sigma is None else 1)
-        _check_size(2 * int(4 * width.max() + 0.5) + 1, f"A Gaussian PSF of sigma {width.max():g}")
+        check_size(2 * int(4 * width.max() + 0.5) + 1, f"A Gaussian PSF of sigma {width.max():g}")
         self.sigma: float | np.ndarray = width.astype(np.float32) if width.ndim else float(width)
         self._levels = _levels(np.asarray(self.sigma))
         side = len(gaussian_taps(self._levels[-1]))
@@ -109,6 +149,10 @@ class GaussianPSF(PSF):
     @property
     def fwhm(self) -> float:
         return float(np.median(self.sigma)) * FWHM_PER_SIGMA
+
+    @property
+    def text(self) -> str | None:
+        return None if np.ndim(self.sigma) else f"sigma:{self.sigma}"
 
     def shares(self, window: Window, image: Shape) -> Shares:
         if len(self._levels) == 1:
@@ -152,6 +196,8 @@ class PSFGrid(PSF):
     def __init__(self, kernels: ArrayLike) -> None:
         grid = _numbers(kernels, "A PSF grid", 4)
         self.grid = grid.shape[:2]
+        if max(self.grid) > _MOST_CELLS:
+            raise InputError(f"The PSF grid has {max(self.grid)} cells along a side, but the limit is {_MOST_CELLS}.")
         self.kernels = _prepared(grid.reshape(-1, *grid.shape[2:]))
 
     def shares(self, window: Window, image: Shape) -> Shares:
@@ -169,26 +215,47 @@ class PSFGrid(PSF):
 
 
 class EllipticalPSF(PSFGrid):
-    """A grid of Gaussians, each given by its covariance (yy, yx, xx). `estimate_psf` gives one for uneven stars."""
+    """A grid of Gaussians, each given by its covariance (yy, yx, xx). With a `beta` they have Moffat's wings."""
 
-    def __init__(self, covariances: ArrayLike) -> None:
+    def __init__(self, covariances: ArrayLike, beta: float | None = None) -> None:
+        self.beta = beta
         self.covariances = _numbers(covariances, "A grid of covariances", 3)
         yy, yx, xx = np.moveaxis(self.covariances, -1, 0)[..., None, None]
         if np.any((yy <= 0) | (yy * xx <= yx**2)):
             raise InputError("Each covariance (yy, yx, xx) of the PSF must be positive definite.")
         radius = int(4 * math.sqrt(self.covariances.max()) + 0.5)
-        _check_size(2 * radius + 1, "The PSF")
+        check_size(2 * radius + 1, "The PSF")
+        radius = min(3 * radius, LARGEST // 2) if beta else radius
         y, x = np.indices((2 * radius + 1,) * 2) - radius
-        super().__init__(np.exp(-0.5 * (xx * y**2 - 2 * yx * y * x + yy * x**2) / (yy * xx - yx**2)))
+        super().__init__(falling((xx * y**2 - 2 * yx * y * x + yy * x**2) / (yy * xx - yx**2), beta))
 
     @property
     def fwhm(self) -> float:
         yy, yx, xx = np.moveaxis(self.covariances, -1, 0)
-        return float(np.median((yy * xx - yx**2) ** 0.25)) * FWHM_PER_SIGMA
+        return super().fwhm if self.beta else float(np.median((yy * xx - yx**2) ** 0.25)) * FWHM_PER_SIGMA
 
 
-def as_psf(psf: PSF | ArrayLike) -> PSF:
-    return psf if isinstance(psf, PSF) else KernelPSF(psf)
+def widths(kernels: np.ndarray) -> np.ndarray:
+    """Return the sigma of the Gaussian that averages as many pixels as each kernel does."""
+    return 1 / np.sqrt(4 * np.pi * np.square(kernels).sum((1, 2)))
+
+
+def sigma_of_width(width: float) -> float:
+    """Undo `widths` for a Gaussian. Below half a pixel they part, and the narrowest are no blur at all."""
+    return float(np.interp(width, *_narrow_gaussians(), 0, width))
+
+
+@functools.cache
+def _narrow_gaussians() -> tuple[list[float], np.ndarray]:
+    sigmas = np.linspace(0.3, 1, 15)
+    return [widths(gaussian_taps(each)[None])[0] for each in sigmas], sigmas
+
+
+def excess_spread(kernels: np.ndarray) -> np.ndarray:
+    """Return how much further each kernel's light lies than a Gaussian's would, as a log. Streaks and wings have it."""
+    y, x = np.ix_(*(np.arange(size) - size // 2 for size in kernels.shape[1:]))
+    variance = np.sum(np.abs(kernels) * (y**2 + x**2), axis=(1, 2)) / 2
+    return np.log((variance + 1 / (4 * np.pi)) / np.square(widths(kernels))) / 2
 
 
 def _between(window: Window, image: Shape, grid: Shape, axis: int) -> tuple[np.ndarray, np.ndarray]:
@@ -229,7 +296,7 @@ def _prepared(kernels: np.ndarray) -> np.ndarray:
         raise InputError("The PSF's origin is at its corner. Move it to the centre with numpy.fft.fftshift.")
     odd = np.pad(kernels / totals, [(0, 0)] + [(0, 1 - size % 2) for size in kernels.shape[1:]])
     trimmed = _trimmed(odd)
-    _check_size(max(trimmed.shape[1:]), "The PSF")
+    check_size(max(trimmed.shape[1:]), "The PSF")
     return trimmed / trimmed.sum((1, 2), keepdims=True)
 
 
@@ -249,7 +316,7 @@ def _trimmed(kernels: np.ndarray) -> np.ndarray:
     return kernels[:, cuts[0], cuts[1]]
 
 
-def _check_size(side: int, name: str) -> None:
+def check_size(side: int, name: str) -> None:
     if side > LARGEST:
         raise InputError(f"{name} is {side} px wide, but the limit is {LARGEST}. Crop it, or scale the scan down.")
 

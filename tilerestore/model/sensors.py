@@ -45,6 +45,13 @@ class LinearSensor(Sensor):
         return recorded, np.ones((1,) * np.ndim(recorded), recorded.dtype)
 
 
+class StatedByFile(LinearSensor):
+    """The default: the encoding that a scan's file states. Anywhere else it is linear."""
+
+    def __repr__(self) -> str:
+        return "auto"
+
+
 @dataclass(frozen=True)
 class FilmSensor(Sensor):
     """The straight part of a film's curve: ``alpha * log10(exposure) + beta``.

@@ -16,6 +16,11 @@ from tilerestore.errors import InputError
 LARGEST = 2**22
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
+_FAILED = re.compile(r"#[A-Z/0]+[!?]|#{3,}|Err:\d+")  # What a spreadsheet shows for a formula that failed.
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|(log\S* ?)?\(?(lu?x.{0,2}s\w*|mj/cm2|density|od|d|du|adu|dn|counts?|a\.?u\.?|ev|stops|%|-|1)?\)?",
+    re.I,
+)
 _MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null")
 
 
@@ -49,8 +54,9 @@ def read_table(path: Path) -> Table:
         first = next((cell for cell in rows[n] if cell), "#")
         inside = numeric[0] < n < numeric[-1] and not first.startswith("#")
         mistyped = re.search(r"\d[.,]\d", first) and len(rows[n]) == len(rows[numeric[0]]) and _is_number(rows[n][-1])
+        failed = any(_FAILED.fullmatch(cell) for cell in rows[n]) and any(map(_is_number, rows[n]))
         # A header or note has no number first. A row that has is data with a typing error.
-        if not _count_numbers(rows[n]) and (inside or _is_number(first) or mistyped):
+        if not _count_numbers(rows[n]) and (inside or _is_number(first) or mistyped or failed):
             raise InputError(f"Line {n} of {path} is not all numbers: {lines[n].strip()[:60]!r}. Correct or remove it.")
     width = max(len(rows[n]) for n in numeric)
     if len({len(rows[n]) for n in numeric}) > 1 and rows is splits[-1]:
@@ -58,9 +64,8 @@ def read_table(path: Path) -> Table:
             f"The rows of {path} differ in length, and spaces cannot show which cells are empty. Use commas."
         )
     values = np.array([[_value(cell) for cell in rows[n]] + [math.nan] * (width - len(rows[n])) for n in numeric])
-    headers = [rows[n] for n in above if len(rows[n]) >= width - 1][-2:]
-    # A row of units may lie under the names.
-    header = next((cells for cells in headers[::-1] if not all(re.fullmatch(r"([(\[].*[)\]])?", c) for c in cells)), [])
+    headers = [rows[n] for n in above if len(rows[n]) >= width - 1][-2:]  # A row of units may lie under the names.
+    header = next((cells for cells in headers[::-1] if not all(map(_UNIT.fullmatch, cells))), (headers or [[]])[0])
     names, used = (header + [""] * width)[:width], ~np.isnan(values).all(0)
     return Table([name.lstrip("# ") for name, keep in zip(names, used) if keep], values[:, used])
 
@@ -76,7 +81,7 @@ def _cells(line: str, separator: str) -> list[str]:
 def _without_remarks(rows: dict[int, list[str]]) -> dict[int, list[str]]:
     """Blank the columns that hold words beside the numbers, and never a digit first."""
     data = [cells for cells in rows.values() if sum(map(_is_number, cells)) > 1]
-    numbers = {k for cells in data for k, cell in enumerate(cells) if re.match(r"\W*\d", cell)}
+    numbers = {k for cells in data for k, cell in enumerate(cells) if re.match(r"\W*\d", cell) or _FAILED.match(cell)}
     remarks = {k for cells in data for k in range(len(cells))} - numbers if len(data) > 2 else set()
     return {n: ["" if k in remarks else cell for k, cell in enumerate(cells)] for n, cells in rows.items()}
 

@@ -30,7 +30,8 @@ def axes_or_new(ax: Axes | None) -> Axes:
 def first_plane(raster: Raster) -> Raster:
     """Return (channel, y, x) of what a viewer would first show: RGB, or one channel."""
     plane = next(planes_of(raster, 2))
-    return plane if plane.shape[0] == 3 else plane.cropped(Window.whole((1, *plane.shape[1:])))
+    is_rgb = plane.shape[0] == 3 or raster.layout.meaning.is_rgb
+    return plane if plane.shape[0] == 3 else plane.cropped(Window.whole((3 if is_rgb else 1, *plane.shape[1:])))
 
 
 def thumbnail(raster: Raster) -> np.ndarray:
@@ -49,7 +50,7 @@ def thumbnail(raster: Raster) -> np.ndarray:
 
 def usual_range(pixels: np.ndarray, raster: Raster) -> tuple[float, float]:
     """Return the values to show as black and white."""
-    values = pixels[np.isfinite(pixels) & (pixels != raster.metadata.get("nodata", np.nan))]
+    values = pixels[np.isfinite(pixels) & ~raster.layout.meaning.is_nodata(pixels)]
     if (raster.dtype == np.uint8 or raster.metadata.get("colour_space")) and raster.layout.full_scale:
         return 0, raster.layout.full_scale
     low, high = np.quantile(values, [0.002, 0.998]) if values.size else (0, 1)

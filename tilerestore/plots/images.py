@@ -10,8 +10,9 @@ import numpy as np
 
 from tilerestore.errors import InputError
 from tilerestore.io.raster import Raster
-from tilerestore.model.smoothing import smooth
+from tilerestore.kernels.smoothing import smooth
 from tilerestore.plots.canvas import axes_or_new, draw, extent, first_plane, thumbnail, usual_range
+from tilerestore.tiling.binning import overview
 from tilerestore.tiling.containers import ImageLike, as_image
 from tilerestore.tiling.graph import GraphRaster
 from tilerestore.window import Window
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_LARGEST_COMPUTED = 2048
+_LARGEST_COMPUTED, _MARKED_SIDE = 2048, 400
 
 
 def plot_image(image: ImageLike, *, channel_axis: int | str | None = None, ax: Axes | None = None) -> Axes:
@@ -91,17 +92,18 @@ def plot_before_after(
     return axes
 
 
-def preview_figure(before: ImageLike, after: ImageLike) -> Figure:
+def preview_figure(before: ImageLike, after: ImageLike, dust: Raster | None = None) -> Figure:
     """Draw `plot_before_after` with no window system, and with each pixel of a crop at least one of the figure's."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(16, 8.4), dpi=100, layout="constrained")
-    plot_before_after(
-        before,
-        after,
-        size=min(320, max(as_image(after).raster.shape[-2:]) // 4 + 16),
-        axes=figure.subplots(2, 4, width_ratios=(1.5, 1, 1, 1)),
-    )
+    axes = figure.subplots(2, 4, width_ratios=(1.5, 1, 1, 1))
+    plot_before_after(before, after, size=min(320, max(as_image(after).raster.shape[-2:]) // 4 + 16), axes=axes)
+    if dust:
+        plane = first_plane(dust)
+        found = overview(plane, math.ceil(max(plane.shape) / _MARKED_SIDE)).pixels[0] > 0
+        axes[0, 0].imshow(found[..., None] * np.array([0.0, 1, 0, 1]), extent=extent(Window.whole(plane.shape)))
+        axes[0, 0].set(title="before, with the dust in green")
     return figure
 
 

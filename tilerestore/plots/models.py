@@ -12,9 +12,9 @@ from tilerestore.estimation.blur import Blurring
 from tilerestore.estimation.sampling import usual_sample
 from tilerestore.io.raster import Raster
 from tilerestore.model.curve import CurveSensor
-from tilerestore.model.degradation import Degradation
+from tilerestore.model.degradation import Degradation, as_psf
 from tilerestore.model.noise import Noise
-from tilerestore.model.psf import FWHM_PER_SIGMA, PSF, as_psf
+from tilerestore.model.psf import FWHM_PER_SIGMA, PSF
 from tilerestore.model.sensors import Sensor
 from tilerestore.plots.canvas import axes_or_new
 from tilerestore.plots.images import plot_image
@@ -71,12 +71,12 @@ def estimate_figure(raster: Raster, models: Sequence[Degradation], blurring: Blu
     axes = figure.subplot_mosaic("IIPW;IINS")
     plot_image(raster, ax=axes["I"])
     plot_psf(models[0].psf, ax=axes["P"])
-    axes["W"].set_visible(blurring is not None)
-    if blurring:
+    axes["W"].set_visible(bool(blurring and len(blurring.points)))
+    if blurring and len(blurring.points):
         axes["I"].scatter(blurring.points[:, 1], blurring.points[:, 0], s=24, facecolors="none", edgecolors="lime")
         axes["I"].set(title=f"measured at {blurring.how}")
         axes["W"].hist(blurring.sigmas * FWHM_PER_SIGMA, 30)
-        axes["W"].axvline(blurring.psf.fwhm, color="black")
+        axes["W"].axvline(models[0].psf.fwhm, color="black")
         axes["W"].set(title="each measurement", xlabel="FWHM, px")
     for name in "NS" if len(models) == 3 else "":
         axes[name].set_prop_cycle(color=["red", "green", "blue"])

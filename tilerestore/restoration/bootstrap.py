@@ -10,7 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tilerestore.jit import Floats1, Floats2, Floats3, Floats4, Ints2, helper, kernel
+from tilerestore.kernels.jit import Floats1, Floats2, Floats3, Floats4, Ints2, helper, kernel
+from tilerestore.kernels.smoothing import smooth
+from tilerestore.model.noise import MeasuredNoise
+from tilerestore.model.prior import ARPrior
 from tilerestore.model.sensors import Sensor
 from tilerestore.restoration.lanes import LANE_WIDTH
 from tilerestore.restoration.observation import Observation
@@ -19,7 +22,7 @@ from tilerestore.window import Window
 
 OVERLAP = 6  # Columns on each side of a lane that are scanned and thrown away.
 WIDEST = 8  # Beyond this radius, the PSF falls on the inverted recording rather than on particles.
-_STAND_IN, _BLURRED, _RECORDED, _KIND = range(4)
+_STAND_IN, _BLURRED, _RECORDED, _KIND, _FLOOR = range(5)
 _IGNORED, _VALUE, _BOUND, _SUSPECT = range(4)
 # The sensor's table has 256 steps an octave from 2**-30 to 2**34, indexed by a float's own bits.
 _STEP_BITS, _LOWEST, _ENTRIES = 15, (127 - 30) << 23, 64 * 256
@@ -39,8 +42,8 @@ def _look_up(curve: np.ndarray, exposure: float) -> float:
 
 
 @helper
-def _log_likelihood(recorded: float, clean: float, kind: float, law: np.ndarray) -> float:
-    floor, gain, relative, outliers, spread, least = law[0], law[1], law[2], law[3], law[4], law[5]
+def _log_likelihood(recorded: float, clean: float, kind: float, floor: float, law: np.ndarray) -> float:
+    gain, relative, outliers, spread, least = law[0], law[1], law[2], law[3], law[4]
     variance = max(floor + gain * max(clean, 0) + relative * clean * clean, least)
     miss = recorded - clean
     if kind == _IGNORED:
@@ -104,11 +107,10 @@ def _scan_lane(
                     stand_in = planes[_STAND_IN, y + reach - rise + i, column - radius + j]
                     for n in range(count):
                         blurred[n] += tap * (before[n] - stand_in)
+            pixel_is = planes[:, y + reach, column]
             for n in range(count):
-                clean = _look_up(curve, planes[_BLURRED, y + reach, column] + blurred[n])
-                weights[n] = _log_likelihood(
-                    planes[_RECORDED, y + reach, column], clean, planes[_KIND, y + reach, column], law
-                )
+                clean = _look_up(curve, pixel_is[_BLURRED] + blurred[n])
+                weights[n] = _log_likelihood(pixel_is[_RECORDED], clean, pixel_is[_KIND], pixel_is[_FLOOR], law)
             # 3. Estimate.
             best, total, mean, square, origin = weights.max(), 0.0, 0.0, 0.0, here[0]
             for n in range(count):
@@ -157,25 +159,35 @@ def _kinds(observation: Observation) -> np.ndarray:
     return kinds * observation.usable
 
 
+def _floor(observation: Observation) -> np.ndarray | float:
+    """Return the variance that does not depend on the particle."""
+    noise = observation.channel.noise
+    if not isinstance(noise, MeasuredNoise):
+        return noise.law.floor
+    return noise.variance(smooth(observation.calm, 1.0))
+
+
 def scan(
-    observation: Observation, block: Window, particles: int, key: int, rings: np.ndarray | None
+    observation: Observation, prior: ARPrior, block: Window, particles: int, key: int, rings: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the block's estimate and its variance, and the particles for the block below.
 
     `rings` are the particles of the block above.
     """
     channel, frame, blur = observation.channel, observation.frame, observation.blur
-    stand_in, prior, law = observation.inverted(), channel.prior, channel.noise.law
-    scale = float(np.max(channel.spread(channel.sensor.record(np.array([channel.spectrum.mean])))))
+    stand_in, law = observation.inverted(), channel.noise.law
+    scale = float(np.max(channel.spread(np.array([channel.usual]))))
     blurred = frame.take(blur.forward(stand_in), blur.window, "edge")
-    planes = np.array([stand_in, blurred, observation.recorded / np.float32(scale), _kinds(observation)], np.float32)
+    floor = np.broadcast_to(_floor(observation) / scale**2, frame.shape)
+    planes = np.array(
+        [stand_in, blurred, observation.recorded / np.float32(scale), _kinds(observation), floor], np.float32
+    )
     constant = (1 - sum(prior.coefficients)) * prior.mean
     model = np.array(
         [*prior.coefficients, constant / channel.unit, math.sqrt(prior.variance) / channel.unit], np.float32
     )
     curve = (_tabulate(channel.sensor, channel.unit) / scale).astype(np.float32)
     scaled = [
-        law.floor / scale**2,
         law.gain / scale,
         law.relative,
         law.outliers,

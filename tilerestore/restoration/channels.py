@@ -1,121 +1,170 @@
-"""Completes the caller's model from a sample of the scan, once, before any tile is computed."""
+"""Completes the caller's model from a sample of one plane, before any tile is computed."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tilerestore.arrays import ranked
-from tilerestore.estimation.noise import measure_noise
-from tilerestore.estimation.sky import has_sky
-from tilerestore.estimation.spectrum import fit_spectrum
+from tilerestore.estimation.network import Cells, read_cells
+from tilerestore.estimation.noise import check_measurable, measure_noise, noise_grain, noise_level
+from tilerestore.estimation.sky import is_star_field
 from tilerestore.io.raster import Layout
+from tilerestore.kernels.smoothing import fill_holes, smooth
 from tilerestore.model.degradation import Degradation
-from tilerestore.model.film import ScannedFilm
-from tilerestore.model.filters import transfer_power
 from tilerestore.model.noise import Noise
-from tilerestore.model.prior import ARPrior
+from tilerestore.model.psf import PSF
 from tilerestore.model.sensors import Sensor
-from tilerestore.model.smoothing import fill_holes, smooth
-from tilerestore.restoration.local_prior import SUPPORT
-from tilerestore.restoration.observation import Channel
 
-_GRID = (64, 64)
-_USUAL = (0.3, -0.1, 0.3, 0.1)  # A photograph's fine detail, on the scan's support.
 _UNEVEN = 12
 _RELATED = 0.6  # The mean correlation of their detail above which channels are restored together.
+_LEAST_SHARE = 1e-4
 
 
-class Group(NamedTuple):
+@dataclass(frozen=True)
+class Channel:
+    """A channel's model with nothing left to estimate."""
+
+    psf: PSF
+    sensor: Sensor
+    noise: Noise
+    saturation: float | None
+    soft_saturation: float | None
+    tolerance: float
+    least_noise: float
+    """A floor under the noise's standard deviation, where a model would give none."""
+    usual: float
+    """A typical recorded value."""
+    unit: float
+    """The scan's contrast. Solvers count exposure in this unit, so that channels can be mixed."""
+    noise_power: float
+    """The noise's mean variance, as exposure."""
+
+    def spread(self, clean: np.ndarray) -> np.ndarray | float:
+        """Return the noise's standard deviation about these recorded values."""
+        variance = self.noise.variance(clean)
+        if isinstance(variance, np.ndarray):
+            return np.maximum(np.sqrt(variance), np.float32(self.least_noise))
+        return max(math.sqrt(variance), self.least_noise)
+
+
+class Colours(NamedTuple):
     """Channels that are restored together."""
 
     channels: list[int]
-    colours: np.ndarray
+    matrix: np.ndarray
     """Orthonormal rows that mix them into unrelated pictures, the strongest first."""
+    noise_shares: Sequence[float]
+    """Each picture's noise variance, over what it would be if the channels' noises were independent."""
+    noise_correlations: Sequence[float]
+    """The correlation of each picture's noise between neighbouring pixels."""
 
 
-def complete(
-    models: Sequence[Degradation], sample: np.ndarray, layout: Layout, prior: ARPrior | None
-) -> tuple[list[Channel], list[Group]]:
-    """Return each channel's full model, and the groups that they are restored in."""
-    sample = sample[: len(models)]
-    known = ~np.isnan(sample).all((2, 3))
-    sample = sample[:, known.any(0)] if known.any() else sample
-    channels, details, noises = zip(
-        *(_channel(model, windows, layout, prior) for model, windows in zip(models, sample))
-    )
-    moments = np.einsum("ip,jp->ij", details, details) / len(details[0])
-    contrast = np.sqrt(np.diag(moments))
-    count = len(channels)
-    if count == 1 or not contrast.all() or not _are_related(moments / np.outer(contrast, contrast), noises):
-        return list(channels), [Group([c], np.ones((1, 1))) for c in range(count)]
-    colours = np.linalg.eigh(moments / np.outer(contrast, contrast))[1].T[::-1]
-    if count == 3 and (moments > 0).all():
-        # The weaker two are nearly tied, and would swap with the sample. Brightness and two opponents are steadier.
-        colours = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
-    related = [replace(channel, unit=float(unit)) for channel, unit in zip(channels, contrast)]
-    return related, [Group(list(range(count)), colours)]
+class Measured(NamedTuple):
+    """A completed channel, and what its sample showed."""
+
+    channel: Channel
+    is_given: bool
+    """Whether the caller gave the noise."""
+    cells: Cells
+    recorded: np.ndarray
+    """The sample, without holes or faults."""
+    detail: np.ndarray
+    noise: np.ndarray
+    """These two are as exposure."""
 
 
-def _are_related(correlations: np.ndarray, noises: Sequence[np.ndarray]) -> bool:
-    """Tell whether channels share their detail, and are nowhere so unequal that one's noise would swamp another."""
-    count = len(correlations)
-    logs = np.log(np.maximum(noises, 1e-300))
-    uneven = np.quantile(np.ptp(logs - np.median(logs, axis=1, keepdims=True), axis=0), 0.99) > math.log(_UNEVEN)
-    return bool(np.abs(correlations).sum() - count >= _RELATED * count * (count - 1) and not uneven)
-
-
-def _channel(
-    model: Degradation, windows: np.ndarray, layout: Layout, prior: ARPrior | None
-) -> tuple[Channel, np.ndarray, np.ndarray]:
-    """Return the channel, and its sample's detail and noise as exposure."""
+def measure(model: Degradation, windows: np.ndarray, layout: Layout) -> Measured:
+    """Complete one channel's model from its windows, which are NaN where there are no data."""
     saturation = layout.full_scale if isinstance(model.saturation, str) else model.saturation
-    least_blur = 0.0 if model.psf.straggles else min(0.9 * float(model.psf.breadths.min()), 1.5)
-    noise = model.noise if isinstance(model.noise, Noise) else measure_noise(windows, saturation, least_blur)
-    windows = _without_holder(windows, model.sensor)
+    cells = read_cells(windows, saturation)
+    if not isinstance(noise := model.noise, Noise):
+        check_measurable(layout.shape)
+        noise = measure_noise(cells)
     recorded = _without_faults(windows, noise)
     # Rounding to integers is noise too. A count of zero does not mean that the mean is zero.
     least = max(12**-0.5 * (layout.dtype.kind != "f"), noise.law.gain / 2, _power_of_two(1e-4 * _size(recorded)))
     clean = np.stack([smooth(window, 1.0) for window in recorded]).astype(float)
     spread = np.maximum(np.sqrt(noise.variance(clean)), least)
-    exposure = model.sensor.expose(recorded)
-    noises = np.broadcast_to(np.abs(model.sensor.tangent(clean, spread)[1] * spread), clean.shape)
+    exposure, slope = model.sensor.tangent(clean, spread)
+    noises = np.broadcast_to(np.abs(slope * spread), clean.shape)
     noise_power = max(float(np.mean(np.square(noises))), 1e-300)
-    middle = model.psf.kernels[np.argsort(model.psf.breadths)[len(model.psf.kernels) // 2]]
-    colour = noise.grain.power(exposure.shape[1:]) if noise.grain else 1.0
-    spectrum = fit_spectrum(exposure, transfer_power(middle, exposure.shape[1:]), noise_power * colour)
-    usual = ARPrior.from_spectrum(prior.spectrum(_GRID), 0, SUPPORT).coefficients if prior else _USUAL
-    prior = prior or ARPrior.from_spectrum(spectrum.power(_GRID), spectrum.mean)
     unit = _power_of_two(math.hypot(_size(exposure), math.sqrt(noise_power)))
-    calm = model.sensor.expose(clean) / unit
-    sky = has_sky(model.sensor.expose(windows), float(ranked(noises, [0.5])[0]))
-    detail = np.stack([window - smooth(window, 3.0) for window in calm]).ravel() * unit
+    detail = np.stack([window - smooth(window, 3.0) for window in exposure / unit]).ravel() * unit
     channel = Channel(
         psf=model.psf,
         sensor=model.sensor,
         noise=noise,
         saturation=saturation,
         soft_saturation=model.soft_saturation,
+        tolerance=model.tolerance,
         least_noise=least,
+        usual=float(clean.mean()),
         unit=unit,
-        spectrum=spectrum,
-        has_sky=sky,
         noise_power=noise_power,
-        signal_to_noise=_size(recorded) / float(np.mean(spread)),
-        prior=prior,
-        usual=usual,
     )
-    return channel, detail, noises.ravel()
+    return Measured(channel, noise is model.noise, cells, recorded, detail, noises.ravel())
 
 
-def _without_holder(windows: np.ndarray, sensor: Sensor) -> np.ndarray:
-    """Leave out what a film's holder hides. Taken as exposure, it would outweigh the whole picture."""
-    hidden = windows < 0.1 * sensor.base if isinstance(sensor, ScannedFilm) else None
-    return windows if hidden is None or hidden.all() else np.where(hidden, np.nan, windows)
+def shows_stars(found: Sequence[Measured]) -> bool:
+    """Tell whether these channels are of a field of stars or beads."""
+    noises = [math.sqrt(each.channel.noise_power) for each in found]
+    light = np.mean([each.channel.sensor.expose(each.recorded) / noise for each, noise in zip(found, noises)], 0)
+    level = np.mean([np.median(each.noise[::16]) / noise for each, noise in zip(found, noises)])
+    return is_star_field(light, float(level), float(np.median(found[0].channel.psf.widths)))
+
+
+def apart(found: Sequence[Measured]) -> tuple[list[Channel], list[Colours]]:
+    channels = [each.channel for each in found]
+    correlations = [channel.noise.grain.correlation if channel.noise.grain else 0.0 for channel in channels]
+    return channels, [Colours([c], np.ones((1, 1)), [1.0], [each]) for c, each in enumerate(correlations)]
+
+
+def grouped(found: Sequence[Measured]) -> tuple[list[Channel], list[Colours]]:
+    """Return the channels, and the groups that they are restored in: all together if they are related."""
+    details, count = [each.detail for each in found], len(found)
+    moments = np.einsum("ip,jp->ij", details, details) / len(details[0])
+    contrast = np.sqrt(np.diag(moments))
+    if count == 1 or not contrast.all() or not _are_related(moments / np.outer(contrast, contrast), found):
+        return apart(found)
+    matrix = np.linalg.eigh(moments / np.outer(contrast, contrast))[1].T[::-1]
+    if count == 3 and (moments > 0).all():
+        # The weaker two are nearly tied, and would swap with the sample. Brightness and two opponents are steadier.
+        matrix = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+    channels = [replace(each.channel, unit=float(unit)) for each, unit in zip(found, contrast)]
+    return channels, [Colours(list(range(count)), matrix, *_shared_noise(found, contrast, matrix))]
+
+
+def _are_related(correlations: np.ndarray, found: Sequence[Measured]) -> bool:
+    """Tell whether channels share their detail, and are nowhere so unequal that one's noise would swamp another."""
+    count = len(correlations)
+    logs = np.log(np.maximum([each.noise[::7] for each in found], 1e-300))
+    uneven = np.quantile(np.ptp(logs - np.median(logs, axis=1, keepdims=True), axis=0), 0.99) > math.log(_UNEVEN)
+    return bool(np.abs(correlations).sum() - count >= _RELATED * count * (count - 1) and not uneven)
+
+
+def _shared_noise(found: Sequence[Measured], units: np.ndarray, matrix: np.ndarray) -> tuple[list[float], list[float]]:
+    """Measure each mixed picture's noise. JPEG, demosaicing and a grey original all tie channels' noise together."""
+    levels = np.array([noise_level(each.cells) for each in found])
+    if all(each.is_given and not each.channel.tolerance for each in found) or not levels.all():
+        stated = [group.noise_correlations[0] for group in apart(found)[1]]
+        return [1.0] * len(found), (np.square(matrix) @ stated).tolist()
+    # Each channel is scaled so that its noise counts as much as it does as exposure.
+    sizes = np.sqrt([each.channel.noise_power for each in found]) / units
+    signs = [
+        np.sign(np.diff(each.channel.sensor.expose(each.channel.usual + np.array([0, level]))))[0]
+        for each, level in zip(found, levels)
+    ]
+    pictures = np.tensordot(matrix * signs * sizes / levels, [each.recorded for each in found], 1)
+    cells = [read_cells(windows) for windows in pictures]
+    shares = np.square([noise_level(each) for each in cells]) / (np.square(matrix) @ np.square(sizes))
+    return shares.clip(_LEAST_SHARE, len(found)).tolist(), [
+        getattr(noise_grain(each), "correlation", 0.0) for each in cells
+    ]
 
 
 def _without_faults(windows: np.ndarray, noise: Noise) -> np.ndarray:

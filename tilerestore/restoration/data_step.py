@@ -1,104 +1,208 @@
 """Moves an estimate towards the recorded pixels: weighted least squares, with a cost on the distance moved.
 
-The move is ``adjoint(u)``, where ``(gram + 1 / (precision * freedom)) u = residual``. In this form the eigenvalues lie
-between 0 and 1 whatever the weights are, so Chebyshev steps solve it with no sums over the block. A pixel therefore
-acts only on its neighbourhood, and neighbouring blocks agree.
+The move is ``P H' u``, where ``(H P H' + R) u = residual``. H is the blur, P the spectrum of the estimate's error, and
+R each pixel's noise over that error's size, which is infinite where nothing was recorded. The first term is inverted
+exactly by the FFT, and the second pixel by pixel. Peaceman and Rachford's method alternates between the two, and needs
+no sums over the block. A pixel therefore acts only on its neighbourhood, and neighbouring blocks agree.
 """
 
-import math
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore import simd
-from tilerestore.jit import Rows, kernel
+from tilerestore.kernels import fourier, layers, simd
+from tilerestore.kernels.jit import Rows, kernel
+from tilerestore.kernels.simd import LANES, Vector, load, store, unrolled
+from tilerestore.kernels.smoothing import halved
 from tilerestore.model.blur import Blur
 from tilerestore.model.noise import Grain
-from tilerestore.model.smoothing import smooth
-from tilerestore.simd import LANES, load, store
+from tilerestore.restoration.network import NODES, Stage, stages
+from tilerestore.restoration.observation import Evidence
+from tilerestore.window import Shape, Window
 
-_STEPS_PER_ROOT = 1.3  # Steps for each unit of the condition number's square root.
-_LEAST_WHITE = 0.04  # Grain's finest frequencies are never believed to be quieter than this share of its peak.
-_EDGE = 0.875  # With n steps, eigenvalues down to (this / n)**2 are aimed at.
+_ALIKE = 0.12  # Kernels whose taps differ by this much in all are like Gaussians 8% apart in width.
+_MARGIN = 8  # Beyond the PSF's own reach, how far a kernel's part of the frame extends past the pixels that it forms.
+_GRID = (64, 64)
+
+
+@unrolled
+def _within_bound(pull: Vector, bound: Vector) -> Vector:
+    """A clipped pixel pulls only one way."""
+    return (pull * bound).choose("<", 0, 0, pull)
 
 
 @kernel
-def _prepare(
-    blurred: Rows,
-    target: Rows,
-    precision: Rows,
-    freedom: Rows,
-    scale: float,
-    bound: float,
-    warmth: float,
+def _sweep(
     residual: Rows,
-    trust: Rows,
+    known: Rows,
+    bound: Rows,
+    ratio: Rows,
     dual: Rows,
+    last: float,
+    shift: float,
+    pace: float,
+    side: Rows,
 ) -> None:
-    for y in range(trust.shape[0]):
-        for x in range(0, trust.shape[1], LANES):
-            at = (y, x)
-            odds = load(precision, at) * load(freedom, at) * scale
-            store(trust, at, odds / (odds * bound + 1))
-            store(residual, at, load(target, at) - load(blurred, at))
-            store(dual, at, warmth * load(dual, at))
+    """Solve each pixel's half of the problem, and leave in `side` the right-hand side of the FFT's half.
+
+    `dual` is what the FFT made of `side` with the shift `last`, which is 0 in the first sweep. `ratio` is at half size,
+    and `bound` is empty if nothing is clipped.
+    """
+    for y in range(len(side)):
+        for left in range(0, side.shape[1], 2 * LANES):
+            weight = shift / (load(ratio, (y // 2, left // 2)) + shift)
+            weights = layers.interleaved(weight, weight)
+            for n in range(2):
+                at = (y, left + n * LANES)
+                own = blurred = simd.splat(0.0)
+                if last:
+                    own, blurred = shift * load(dual, at), load(side, at) - last * load(dual, at)
+                pull = load(known, at) * weights[n] * (load(residual, at) - blurred + own)
+                if len(bound):
+                    pull = _within_bound(pull, load(bound, at))
+                store(side, at, blurred + own + pace * (pull - own))
 
 
-@kernel
-def _advance(
-    residual: Rows, gram: Rows, trust: Rows, bound: float, pace: float, momentum: float, step: Rows, dual: Rows
-) -> None:
-    for y in range(dual.shape[0]):
-        for x in range(0, dual.shape[1], LANES):
-            at = (y, x)
-            now = load(dual, at)
-            wanted = load(trust, at) * (load(residual, at) - load(gram, at) + bound * now)
-            move = momentum * load(step, at) + pace * (wanted - now)
-            store(step, at, move)
-            store(dual, at, now + move)
+class Sweeps(NamedTuple):
+    """One stage's solver for one kernel: each sweep's shift, relaxation and filter."""
+
+    shifts: np.ndarray
+    paces: np.ndarray
+    gains: list[np.ndarray]
+
+    @classmethod
+    def of(cls, response: np.ndarray, prior: np.ndarray, shifts: np.ndarray, paces: np.ndarray) -> Sweeps:
+        power = prior * (np.square(response[0]) + np.square(response[1]))
+        gains = [1 / (power[None] + shift) for shift in shifts]
+        gains[-1] = response * (gains[-1] * prior)
+        gains[-1][1] *= -1
+        return cls(shifts, paces, gains)
+
+    def solve(self, residual: np.ndarray, known: np.ndarray, bound: np.ndarray | None, ratio: np.ndarray) -> np.ndarray:
+        side, dual, last = simd.empty(*residual.shape), simd.empty(*residual.shape), 0.0
+        for shift, pace, gain in zip(*self):
+            _sweep(residual, known, side[:0] if bound is None else bound, ratio, dual, last, shift, pace, side)
+            fourier.filtered(side, gain, dual)
+            last = shift
+        return dual
+
+
+class Move(NamedTuple):
+    """The change to the estimate, and two maps at a quarter of its size."""
+
+    change: np.ndarray
+    gain: np.ndarray
+    """How much the change amplifies the noise."""
+    left: np.ndarray
+    """The share of the estimate's error that the data cannot remove."""
+
+
+class _Fixed:
+    """The data steps of every stage, for one kernel and one shape of frame."""
+
+    def __init__(self, taps: np.ndarray, shape: Shape, grain: Grain | None, tolerance: float) -> None:
+        self._stages, self._width = stages(tolerance), 1 / np.sqrt(4 * np.pi * np.square(taps).sum())
+        response = fourier.response(taps, shape)
+        self._sweeps = [
+            Sweeps.of(response, _prior(stage, shape, grain), stage.shifts(self._width), stage.paces)
+            for stage in self._stages
+        ]
+        # A coarse grid of frequencies will do for the means over them.
+        grid = tuple(max(side, fourier.fast_length(2 * size)) for side, size in zip(_GRID, taps.shape))
+        power = np.square(fourier.response(taps, grid)).sum(0)
+        self._histograms = [_histograms(power, _prior(stage, grid, grain), grid, grain) for stage in self._stages]
+
+    def move(self, number: int, residual: np.ndarray, evidence: Evidence, odds: np.ndarray) -> Move:
+        ratio = self._stages[number].ratio(odds, self._width)
+        change = self._sweeps[number].solve(residual, evidence.known, evidence.bound, ratio)
+        coarse, (noisy, every) = halved(ratio), self._histograms[number]
+        inverse = 1 / (NODES[:, None, None] + coarse)
+        gain, left = np.einsum("n,nyx->yx", noisy * NODES, np.square(inverse)), np.einsum("n,nyx->yx", every, inverse)
+        return Move(change, np.sqrt(gain), np.sqrt(left * coarse))
+
+
+@functools.lru_cache(12)
+def _prior(stage: Stage, shape: Shape, grain: Grain | None) -> np.ndarray:
+    down, across = fourier.frequencies(shape)
+    return stage.prior(down, across, grain.power_at(down, across) if grain else np.ones(1, np.float32))
+
+
+def _histograms(power: np.ndarray, prior: np.ndarray, grid: Shape, grain: Grain | None) -> np.ndarray:
+    """Return the noise's weight, and the share of all frequencies, near each of `NODES` in blurred power."""
+    down, across = fourier.frequencies(grid)
+    row = np.rint(down * grid[0] / (2 * np.pi))
+    counts = np.select([row % (grid[0] // 2) == 0, row < grid[0] // 2], [1, 2]) / np.prod(grid)
+    power, colour = power * prior, grain.power_at(down, across) if grain else 1
+    shares = np.maximum(1 - np.abs(np.log10(power.clip(NODES[0], NODES[-1])[..., None] / NODES)), 0)
+    weights = np.broadcast_arrays(counts * prior * colour * np.minimum(power / NODES[0], 1), counts)
+    return np.einsum("kgxl,gxln->kn", weights, shares).astype(np.float32)
+
+
+@functools.lru_cache(3)
+def _remembered(taps: bytes, sides: Shape, shape: Shape, grain: Grain | None, tolerance: float) -> _Fixed:
+    return _Fixed(np.frombuffer(taps).reshape(sides), shape, grain, tolerance)
 
 
 class DataStep:
-    """Solves one channel's problem again and again."""
+    """One channel's data steps over a frame.
 
-    def __init__(self, blur: Blur, grain: Grain | None = None) -> None:
-        self._blur, self._grain = blur, grain
-        self._padded, self._dual = blur.padded()
-        # Kernels run to the end of a row's last vector. Zero precision there keeps the padding zero.
-        self._residual, self._gram, self._trust, self._step = (simd.zeros(*blur.window.shape) for _ in range(4))
+    Where the PSF changes, each of its kernels solves for its own part of the frame, and the moves are blended. The
+    residual is always that of the true PSF, so each stage mends what this left.
+    """
 
-    def move(
-        self,
-        blurred: np.ndarray,
-        target: np.ndarray,
-        precision: np.ndarray,
-        freedom: np.ndarray,
-        scale: float,
-        most: int,
-        warmth: float = 0.0,
-    ) -> np.ndarray:
-        """Return the change to the scene, which may vary by ``freedom * scale`` about its estimate.
+    def __init__(self, blur: Blur, grain: Grain | None, tolerance: float) -> None:
+        self._frame, self._radius = blur.scene, blur.psf.radius
+        self._parts: list[tuple[_Fixed, Window, np.ndarray]] = []
+        self._whole = None
+        if (taps := _one_kernel(blur)) is not None:
+            self._whole = _remembered(taps.tobytes(), taps.shape, self._frame.shape, grain, tolerance)
+            return
+        for term in blur.terms:
+            assert term.share is not None
+            box = self._around(term.box)
+            share = self._frame.take(blur.window.take(term.share, term.box, "constant"), blur.window, "edge")
+            solver = _Fixed(blur.psf.kernels[term.number], box.shape, grain, tolerance)
+            self._parts.append((solver, box, share[box.slices]))
 
-        It takes at most `most` steps, from the share `warmth` of the last answer.
-        """
-        bound = self._blur.gram_bound
-        _prepare(blurred, target, precision, freedom, scale, bound, warmth, self._residual, self._trust, self._dual)
-        # The surer the data, the worse the conditioning, and the more steps it takes.
-        sure = np.sort(self._trust[::16, ::16], axis=None)
-        least = max(1 - bound * float(sure[int(0.8 * len(sure))]), 1e-6)
-        if self._grain:
-            white = max(self._grain.white / self._grain.peak, _LEAST_WHITE)
-            least *= math.sqrt(white)
-            with np.errstate(divide="ignore"):
-                weight = np.where(self._trust > 0, (1 - white) * (1 / self._trust - bound), np.float32(0))
-        steps = min(max(math.ceil(_STEPS_PER_ROOT / math.sqrt(least)), 2), most)
-        low = (_EDGE / steps) ** 2
-        middle, half = (1 + low) / 2, (1 - low) / 2
-        ratio, pace, momentum = half / middle, 1 / middle, 0.0
-        for _ in range(steps):
-            self._blur.gram(self._padded, self._gram)
-            if self._grain:  # The noise's covariance takes the place of the identity.
-                self._gram += weight * (smooth(self._dual, math.sqrt(2) * self._grain.sigma) - self._dual)
-            _advance(self._residual, self._gram, self._trust, bound, pace, momentum, self._step, self._dual)
-            following = 1 / (2 * middle / half - ratio)
-            ratio, pace, momentum = following, 2 * following / half, following * ratio
-        return self._blur.adjoint(self._padded)
+    def _around(self, box: Window) -> Window:
+        """Return a part of the frame, in the frame's own pixels, that holds `box` and can be transformed."""
+        box = box.grow(*(radius + _MARGIN for radius in self._radius)) & self._frame
+        start, sides = [], []
+        for first, size, origin, whole in zip(box.start, box.shape, self._frame.start, self._frame.shape):
+            sides.append(min(fourier.fast_length(size + 3), whole))
+            start.append(min((first - origin) // 4 * 4, whole - sides[-1]))
+        return Window.whole(sides).shift(start)
+
+    def move(self, number: int, residual: np.ndarray, evidence: Evidence, odds: np.ndarray) -> Move:
+        """Take stage `number`'s step. `odds`, at half size, is the noise's variance over the estimate's."""
+        if self._whole:
+            return self._whole.move(number, residual, evidence, odds)
+        quarter = [side // 4 for side in residual.shape]
+        total = Move(simd.zeros(*residual.shape), simd.zeros(*quarter), simd.zeros(*quarter))
+        for solver, box, share in self._parts:
+            known = simd.zeros(*box.shape)
+            inside = box.grow(*(-radius for radius in self._radius))  # The rim keeps opposite borders' light apart.
+            known[inside.within(box)] = evidence.known[inside.slices]
+            part = Evidence(evidence.scan, known, None if evidence.bound is None else evidence.bound[box.slices])
+            found = solver.move(number, residual[box.slices], part, odds[_shrunk(box, 2)])
+            total.change[box.slices] += share * found.change
+            total.gain[_shrunk(box, 4)] += halved(halved(share)) * found.gain
+            total.left[_shrunk(box, 4)] += halved(halved(share)) * found.left
+        return total
+
+
+def _shrunk(box: Window, factor: int) -> tuple[slice, ...]:
+    return tuple(slice(start // factor, stop // factor) for start, stop in zip(box.start, box.stop))
+
+
+def _one_kernel(blur: Blur) -> np.ndarray | None:
+    """Return a kernel that can stand for the PSF over the whole frame, if there is one."""
+    if len(blur.terms) == 1:
+        return blur.psf.kernels[blur.terms[0].number]
+    places = [np.linspace(start, stop - 1, 9).astype(int) for start, stop in zip(blur.window.start, blur.window.stop)]
+    kernels = blur.blend(blur.psf.kernels, *places).astype(float)
+    mean = kernels.mean((0, 1))
+    return mean if np.abs(kernels - mean).sum((2, 3)).max() <= _ALIKE else None

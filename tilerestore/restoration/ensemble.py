@@ -9,9 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilerestore.jit import Floats2, Floats4, RowStack, helper, kernel
-from tilerestore.restoration.lanes import add_from_lanes, to_lanes
-from tilerestore.simd import (
+from tilerestore.kernels.jit import Floats1, Floats2, Floats3, Floats4, RowStack, helper, kernel
+from tilerestore.kernels.simd import (
     LANES,
     Vector,
     add_scaled,
@@ -25,11 +24,12 @@ from tilerestore.simd import (
     store_many,
     unrolled,
 )
+from tilerestore.restoration.lanes import from_lanes, to_lanes
 
 GROUP = 8  # Particles are handled eight at a time, in registers.
 BAND = 16  # Rows that share one sample of a changing PSF.
-# The planes of a scan's input. The first four are the local model's coefficients.
-INNOVATION, RESIDUAL, VARIANCE = 4, 5, 6
+SUPPORT = ((0, 1), (1, 1), (1, 0), (1, -1))  # The prior's pixels: rows up, and columns to the left.
+INNOVATION, RESIDUAL, VARIANCE = range(3)  # The planes of a scan's input.
 _group_of = repeater(GROUP)
 
 
@@ -41,17 +41,18 @@ def _dot(a: Sequence[Vector], b: Sequence[Vector]) -> Vector:
 
 
 @helper
-def _predict(above: np.ndarray, row: np.ndarray, model: np.ndarray, basis: np.ndarray, phase: int) -> None:
-    last = len(row) - 1
+def _predict(
+    above: np.ndarray, row: np.ndarray, prior: np.ndarray, model: np.ndarray, basis: np.ndarray, phase: int
+) -> None:
+    last, b, c, d = len(row) - 1, splat(prior[1]), splat(prior[2]), splat(prior[3])
     for x in range(len(row)):
         left, right = max(x - 1, 0), min(x + 1, last)
-        a, b, c, d, innovation = load_many(model, (0, x), model.strides[0] // 4, 5)
-        a = a * min(x, 1)
+        a, innovation = splat(prior[0] if x else 0), load(model, (INNOVATION, x))
         pattern = basis[(x + phase) % len(basis)]
         for n in range(row.shape[1]):
             value = b * load(above, (left, n)) + c * load(above, (x, n)) + d * load(above, (right, n))
             if n < len(pattern):  # The mean, which comes last, has no innovation.
-                value += innovation * pattern[n]
+                value += innovation * load(pattern, (n,))
             store(row, (x, n), value + a * load(row, (left, n)))
 
 
@@ -92,9 +93,10 @@ def _move(
 def scan_rows(
     planes: RowStack,
     first: int,
+    prior: Floats1,
     taps: Floats4,
     taper: Floats2,
-    basis: Floats2,
+    basis: Floats3,
     stride: int,
     width: int,
     ring: Floats4,
@@ -103,14 +105,14 @@ def scan_rows(
     """Advance the particles in `ring` by one step for each row of `out`.
 
     With r the radius of `taps`, step k predicts row ``first + k``, assimilates the row r above it, and writes the
-    mean and variance of the row 2 r above it to ``out[:, k]``. Row k of each plane holds what that step needs.
-    `taps` is [band, y, x, lane].
+    row 2 r above it to ``out[:, k]``: its mean, its variance, and as many particles' offsets as there is room for.
+    Row k of each plane holds what that step needs. `taps` is [band, y, x, lane], and `basis` [pattern, particle, lane].
     """
     side, reach = taps.shape[1], len(taper) // 2
     radius, columns, count = side // 2, ring.shape[1], ring.shape[2] - 1
     loaded = -(-columns // LANES) * LANES
     model = scratch(len(planes) * loaded).reshape(len(planes), loaded, LANES)
-    foreseen, moments = scratch(count), scratch(2 * width).reshape(2, width, LANES)
+    foreseen, finished = scratch(count), scratch(width)
     margin = (columns - width) // 2
     slots = np.empty(side, np.int64)
     for k in range(out.shape[1]):
@@ -119,7 +121,7 @@ def scan_rows(
             to_lanes(planes[plane], k, width, model[plane])
         for i in range(side):
             slots[i] = (row - 2 * radius + i) % len(ring)
-        _predict(ring[(row - 1) % len(ring)], ring[row % len(ring)], model, basis, row * stride)
+        _predict(ring[(row - 1) % len(ring)], ring[row % len(ring)], prior, model, basis, row * stride)
         band = taps[row // BAND - first // BAND]
         for x in range(radius, columns - radius):
             mean = _foresee(ring, slots, x, band, foreseen)
@@ -132,12 +134,13 @@ def scan_rows(
                 for j in range(len(taper)):
                     if taper[i, j] > 0:
                         _move(ring, slots[radius - reach + i], x - reach + j, foreseen, taper[i, j], shift, shrink)
-        for x in range(width):
-            variance = splat(0.0)
-            for n in range(0, count, GROUP):
-                offsets = load_many(ring, (slots[0], margin + x, n), LANES, GROUP)
-                variance += _dot(offsets, offsets)
-            store(moments, (0, x), load(ring, (slots[0], margin + x, count)))
-            store(moments, (1, x), variance)
-        add_from_lanes(moments[0], out[0], k, width)
-        add_from_lanes(moments[1], out[1], k, width)
+        for plane in range(len(out)):
+            for x in range(width):
+                value = load(ring, (slots[0], margin + x, plane - 2 if plane > 1 else count))
+                if plane == 1:
+                    value = splat(0.0)
+                    for n in range(0, count, GROUP):
+                        offsets = load_many(ring, (slots[0], margin + x, n), LANES, GROUP)
+                        value += _dot(offsets, offsets)
+                store(finished, (x,), value)
+            from_lanes(finished, out[plane], k, width)

@@ -1,143 +1,99 @@
-"""The `iterative` method, which is also the scan's guide: fit the data and denoise in turn, ever more gently.
-
-The constants are ratios, so they hold in any units. docs/methods.md says how they were chosen.
-"""
+"""The guide, which is also the `iterative` method: a few stages, each a data step and a small trained network."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore import simd
 from tilerestore.arrays import total
-from tilerestore.jit import Rows, kernel
-from tilerestore.model.smoothing import doubled, halved, smooth
+from tilerestore.kernels.smoothing import fill_holes, halved, smooth, widely
+from tilerestore.restoration.channels import Colours
 from tilerestore.restoration.data_step import DataStep
-from tilerestore.restoration.denoise import denoise
+from tilerestore.restoration.network import BASE_SIGMA, USUAL_WIDTH, Picture, stages
 from tilerestore.restoration.observation import Observation
-from tilerestore.simd import LANES, exp, load, maximum, store
-
-_FEWEST_ROUNDS, _MOST_ROUNDS, _STRAGGLING_ROUNDS = 7, 14, 16
-_MOST_STEPS, _MOST_NARROW_STEPS, _MOST_COSTLY_STEPS = 24, 10, 6
-_FIRST = 0.85  # The first round's noise level, over the local contrast.
-_LAST = 0.89  # The last round's, over the local noise, where the contrast is 8 times that and the PSF's breadth is 1.
-_BY_BREADTH, _BY_CONTRAST = 1.1, 0.325  # The powers by which that grows.
-_FREEDOM = 9.5  # How far the data may move a pixel, as a variance over the round's.
-_RELAXATION, _WARMTH, _MOMENTUM = 0.83, 0.47, 0.74
-_CHROMA = 1.25  # The weaker colour components are denoised harder.
 
 
-@kernel
-def _add_scaled(base: Rows, scale: float, change: Rows) -> None:
-    for y in range(len(base)):
-        for x in range(0, base.shape[1], LANES):
-            store(change, (y, x), load(base, (y, x)) + scale * load(change, (y, x)))
+class Guide(NamedTuple):
+    """Each channel's exposure over the frame, and the standard deviation of each colour component's error."""
+
+    means: list[np.ndarray]
+    stds: list[np.ndarray]
+    noise_variances: list[np.ndarray]
+    """Each channel's, as they were taken to be."""
 
 
-@kernel
-def _set_variance(first: Rows, change: Rows, progress: float, variance: Rows) -> None:
-    for y in range(len(first)):
-        for x in range(0, first.shape[1], LANES):
-            store(variance, (y, x), exp(load(first, (y, x)) + progress * load(change, (y, x))))
-
-
-@kernel
-def _lead(floor: Rows, lead: float, now: Rows, before: Rows) -> None:
-    """Hold `now` above `floor`, and turn `before` into a point that much further along the way between them."""
-    for y in range(len(now)):
-        for x in range(0, now.shape[1], LANES):
-            value = maximum(load(now, (y, x)), load(floor, (y, x)))
-            store(now, (y, x), value)
-            store(before, (y, x), value + lead * (value - load(before, (y, x))))
-
-
-def _rounds(observations: Sequence[Observation]) -> int:
-    """Return more rounds the further the noise level has to fall, and for a PSF that is slow to undo."""
-    channels = [observation.channel for observation in observations]
-    if any(channel.psf.straggles for channel in channels):
-        return _STRAGGLING_ROUNDS
-    octaves = math.log2(max(*(channel.signal_to_noise for channel in channels), 1))
-    widest = max(float(channel.psf.breadths.max()) for channel in channels)
-    return min(max(round(1.4 * octaves * math.sqrt(min(max(widest, 1), 2))), _FEWEST_ROUNDS), _MOST_ROUNDS)
-
-
-def _most_steps(observation: Observation) -> int:
-    """Return fewer steps where the rounds make up for them: for a narrow PSF, or a large one that straggles."""
-    psf = observation.channel.psf
-    if not observation.is_plain:
-        return _MOST_STEPS
-    if psf.straggles:
-        return _MOST_COSTLY_STEPS if max(psf.radius) > 4 else _MOST_STEPS
-    return _MOST_NARROW_STEPS if psf.breadths.max() < 1.3 else _MOST_STEPS
-
-
-def mixed(matrix: np.ndarray, planes: Sequence[np.ndarray]) -> list[np.ndarray]:
+def mixed(matrix: np.ndarray, planes: Sequence[np.ndarray] | np.ndarray) -> list[np.ndarray]:
     """Return ``matrix @ planes``. A lone plane is returned as it is."""
     if len(planes) == 1:
         return list(planes)
-    results = [simd.zeros(*np.broadcast_shapes(*(plane.shape for plane in planes))) for _ in matrix]
-    for result, row in zip(results, matrix.astype(np.float32)):
-        for weight, plane in zip(row, planes):
-            result += weight * plane
-    return results
+    return [total(weight * plane for weight, plane in zip(row, planes)) for row in matrix.astype(np.float32)]
 
 
-def breadth(observations: Sequence[Observation]) -> np.ndarray | float:
-    """Return the channels' mean width of blur at each pixel."""
-    return sum(each.blur.local(each.channel.psf.breadths) for each in observations) / len(observations)
-
-
-def _schedule(observations: Sequence[Observation]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the log of the variance that the first round removes at each pixel, and its change by the last.
-
-    The first follows the local contrast and the last the local noise, so that the result scales with the scan.
-    """
-    noise = total(observation.noise_variance for observation in observations) / np.float32(len(observations))
-    contrast: Any = np.float32(0)
-    for observation in observations:
-        coarse = halved(observation.start)
-        contrast = contrast + smooth(halved(np.square(coarse - smooth(coarse, 4.0))), 2.5) / np.float32(
-            len(observations)
+def solve(observations: Sequence[Observation], colours: Colours) -> Guide:
+    """Fit each channel to its own data, and clean the unrelated pictures that `colours` mixes them into."""
+    tolerance = max(each.channel.tolerance for each in observations)
+    bases = [smooth(each.evidence.scan, BASE_SIGMA) for each in observations]
+    variances = [halved(each.noise_variance) for each in observations]
+    pictures = _pictures(observations, colours, bases, variances)
+    steps = [DataStep(each.blur, each.channel.noise.grain, tolerance) for each in observations]
+    lead, means = pictures[0], bases
+    for number, stage in enumerate(stages(tolerance)):
+        # The data may move every channel as far as the strongest picture may be wrong.
+        scale = colours.noise_shares[0] / (np.square(lead.prior_std) + 1e-3 * np.square(lead.noise))
+        for observation, mean in zip(observations, means) if number else ():
+            observation.reconsider(mean)
+        evidences = [each.evidence for each in observations]
+        residuals = [each.residual(mean) for each, mean in zip(observations, means)]
+        moves = [
+            step.move(number, residual, evidence, variance * scale)
+            for step, residual, evidence, variance in zip(steps, residuals, evidences, variances)
+        ]
+        changes, gains, lefts = zip(*moves)
+        weights = np.square(colours.matrix)
+        parts = (
+            mixed(colours.matrix, changes),
+            mixed(colours.matrix, residuals),
+            mixed(weights, gains),
+            mixed(weights, lefts),
         )
-    contrast = np.log(doubled(doubled(contrast, coarse.shape), observations[0].frame.shape) + noise)
-    gentlest = np.float32(np.log(_LAST**2 * breadth(observations) ** (2 * _BY_BREADTH) / 64**_BY_CONTRAST))
-    last = gentlest + (1 - _BY_CONTRAST) * np.log(noise) + _BY_CONTRAST * contrast
-    first = np.maximum(contrast + np.float32(2 * np.log(_FIRST)), last)
-    return np.asarray(first, np.float32), np.asarray(last - first, np.float32)
+        for picture, *part in zip(pictures, *parts):
+            stage.clean(picture, *part)
+        details = mixed(colours.matrix.T, [picture.estimate for picture in pictures])
+        means = [base + detail for base, detail in zip(bases, details)]
+    stds = [_with_holes(picture, observations[0]) for picture in pictures]
+    return Guide(means, stds, [each.noise_variance for each in observations])
 
 
-def solve(observations: Sequence[Observation], colours: np.ndarray) -> list[np.ndarray]:
-    """Return each channel's exposure over the frame. The rows of `colours` mix channels into unrelated pictures."""
-    first, change = _schedule(observations)
-    variance = simd.empty(*first.shape)
-    steps = [DataStep(observation.blur, observation.channel.noise.grain) for observation in observations]
-    scenes = current = [simd.filled(observation.start) for observation in observations]
-    floors = [simd.filled(observation.darkest(observation.frame)) for observation in observations]
-    rounds = _rounds(observations)
-    # A narrow PSF leaves little for momentum to speed up, and it would only overshoot.
-    momentum = _MOMENTUM * min(float(np.min(observations[0].channel.psf.breadths)) / 0.8, 1)
-    for turn in range(rounds):
-        progress, last = (turn / (rounds - 1)) ** 0.45, turn == rounds - 1
-        _set_variance(first, change, progress, variance)
-        fitted = []
-        for observation, step, scene in zip(observations, steps, scenes):
-            blurred, freedom = observation.blur.forward(scene), variance[observation.inner]
-            evidence = observation.evidence(blurred, anew=turn in (rounds // 3, rounds - 2))
-            scale = _FREEDOM * 2.9 ** (0.5 - progress)
-            move = step.move(blurred, *evidence, freedom, scale, _most_steps(observation), _WARMTH)
-            _add_scaled(scene, _RELAXATION, move)
-            fitted.append(move)
-        pictures = mixed(colours, fitted)
-        if last:
-            variance *= 1.3  # No data step follows to undo what is left of the noise.
-        for number, picture in enumerate(pictures):
-            denoise(picture, variance * np.float32(_CHROMA) if number else variance, turn)
-        scenes, current = current, mixed(colours.T, pictures)
-        # The last two rounds' blocks lie differently, so their mean is smoother than either.
-        lead = -0.45 if last else momentum * 0.7 ** (progress - 0.5) * (turn > 0)
-        for floor, now, before in zip(floors, current, scenes):
-            _lead(floor, lead, now, before)
-    return scenes
+def _with_holes(picture: Picture, lead: Observation) -> np.ndarray:
+    """Return the picture's std. The network sees only a hole's smooth filling, which lacks the detail around."""
+    usable = lead.usable[lead.frame.clip(lead.image).within(lead.frame)]
+    if usable.all():
+        return picture.std
+    known = lead.frame.take(usable, lead.frame.clip(lead.image)).astype(np.float32)
+    power = fill_holes(np.square(picture.scan), known > 0, 0)
+    return np.sqrt(np.square(picture.std) + 2 * widely(power) * np.square(smooth(1 - known, 1.5)))
+
+
+def _pictures(
+    observations: Sequence[Observation], colours: Colours, bases: Sequence[np.ndarray], variances: Sequence[np.ndarray]
+) -> list[Picture]:
+    details = mixed(colours.matrix, [each.evidence.scan - base for each, base in zip(observations, bases)])
+    traits = [total(each) / np.float32(len(observations)) for each in zip(*map(_traits, observations))]
+    pictures = []
+    for detail, variance, share, correlation in zip(
+        details, mixed(np.square(colours.matrix), variances), colours.noise_shares, colours.noise_correlations
+    ):
+        variance = variance * np.float32(share)
+        contrast = np.sqrt(smooth(halved(np.square(detail)), BASE_SIGMA) + variance)
+        pictures.append(Picture(detail, np.sqrt(variance), contrast, [np.float32(correlation), *traits]))
+    return pictures
+
+
+def _traits(observation: Observation) -> list:
+    """Return the PSF's width and excess spread, and the share of missing pixels, as `Picture` takes them."""
+    psf, (_, known, bound) = observation.channel.psf, observation.evidence
+    local = [observation.blur.local(values) for values in (np.log(psf.widths / USUAL_WIDTH), psf.excess_spread)]
+    missing = 1 - halved(halved(known if bound is None else known * (bound == 0)))
+    return [*(each[2::4, 2::4] if isinstance(each, np.ndarray) else np.float32(each) for each in local), missing]

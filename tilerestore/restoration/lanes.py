@@ -6,8 +6,8 @@ other vectors, so kernels need no shuffles and no sums across a vector.
 
 import numpy as np
 
-from tilerestore.jit import helper
-from tilerestore.simd import LANES, load, load_many, store, store_many, transpose
+from tilerestore.kernels.jit import helper
+from tilerestore.kernels.simd import LANES, load_many, store_many, transpose
 
 LANE_WIDTH = 32  # The columns that one lane of a scan finishes.
 
@@ -20,10 +20,7 @@ def to_lanes(picture: np.ndarray, y: int, width: int, lanes: np.ndarray) -> None
 
 
 @helper
-def add_from_lanes(lanes: np.ndarray, picture: np.ndarray, y: int, width: int) -> None:
-    """Add ``lanes[x, lane]`` to ``picture[y, lane * width + x]``."""
+def from_lanes(lanes: np.ndarray, picture: np.ndarray, y: int, width: int) -> None:
+    """Undo `to_lanes`."""
     for x in range(0, len(lanes) - LANES + 1, LANES):
-        bands = transpose(load_many(lanes, (x,), LANES, LANES))
-        for lane in range(LANES):
-            at = (y, lane * width + x)
-            store(picture, at, load(picture, at) + bands[lane])
+        store_many(picture, (y, x), width, transpose(load_many(lanes, (x,), LANES, LANES)))

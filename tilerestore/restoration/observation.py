@@ -4,66 +4,34 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore import simd
-from tilerestore.estimation.noise import excess_noise
-from tilerestore.estimation.sky import sky_level
-from tilerestore.estimation.spectrum import Spectrum
+from tilerestore.kernels import simd
+from tilerestore.kernels.smoothing import fill_holes, smooth
 from tilerestore.model.blur import Blur
-from tilerestore.model.noise import MeasuredNoise, Noise
-from tilerestore.model.prior import ARPrior
-from tilerestore.model.psf import PSF
-from tilerestore.model.sensors import LinearSensor, Sensor
-from tilerestore.model.smoothing import fill_holes, smooth
+from tilerestore.model.film import ScannedFilm
+from tilerestore.model.sensors import LinearSensor
+from tilerestore.restoration.channels import Channel
 from tilerestore.window import Shape, Window
 
 _TRUSTED = 3.0  # The curve is made straight within this many standard deviations of each recorded value.
 _SPIKE = 50  # How many times the range of its 24 neighbours a pixel must stand out by to be a fault.
+_OUTLINE = 0.8  # Of the darkest recorded exposure nearby.
+_COMPACT = 0.3  # A PSF that has more excess spread than this hides dark detail far from where its light came.
 _RING = np.delete(np.indices((5, 5)).reshape(2, -1), 12, axis=1)
 LARGEST = 1e9  # Exposures this many times a scan's contrast are faults, and their squares would overflow.
 
 
-@dataclass(frozen=True)
-class Channel:
-    """A channel's model with nothing left to estimate."""
-
-    psf: PSF
-    sensor: Sensor
-    noise: Noise
-    saturation: float | None
-    soft_saturation: float | None
-    least_noise: float
-    """A floor under the noise's standard deviation, where a model would give none."""
-    unit: float
-    """The scan's contrast. Solvers count exposure in this unit, so that no constant depends on the scan's own."""
-    spectrum: Spectrum
-    has_sky: bool
-    """Whether the picture is lights on an even ground, which nothing is darker than."""
-    noise_power: float
-    """The noise's mean variance, as exposure."""
-    signal_to_noise: float
-    prior: ARPrior
-    usual: tuple[float, ...]
-    """The coefficients that the scan's local models lean towards."""
-
-    def spread(self, clean: np.ndarray) -> np.ndarray | float:
-        """Return the noise's standard deviation about these recorded values."""
-        variance = self.noise.variance(clean)
-        if isinstance(variance, np.ndarray):
-            return np.maximum(np.sqrt(variance), np.float32(self.least_noise))
-        return max(math.sqrt(variance), self.least_noise)
-
-
 class Evidence(NamedTuple):
-    """The recorded pixels as a linear measurement of the blurred exposure."""
+    """The recorded pixels as a linear measurement of the blurred exposure, over the frame."""
 
-    target: np.ndarray
-    precision: np.ndarray
-    """One over the noise's power at the lowest frequencies, and 0 where a pixel says nothing."""
+    scan: np.ndarray
+    known: np.ndarray
+    """1 where a pixel is believed, and 0 where it says nothing."""
+    bound: np.ndarray | None
+    """1 where the exposure was at least this, and -1 where it was at most this, if any pixel is clipped."""
 
 
 def _spikes(pixels: np.ndarray, channel: Channel) -> np.ndarray:
@@ -86,7 +54,7 @@ def _spikes(pixels: np.ndarray, channel: Channel) -> np.ndarray:
 
 
 class Observation:
-    """Holds arrays over `frame`, the part of the scene that is solved for, and over `blur.window`, inside it."""
+    """Holds arrays over `frame`, the part of the scene that is solved for. Exposure is counted in `channel.unit`."""
 
     def __init__(self, channel: Channel, pixels: np.ndarray, excluded: np.ndarray, frame: Window, image: Shape):
         self.channel, self.frame, self.image = channel, frame, image
@@ -96,10 +64,9 @@ class Observation:
         with np.errstate(over="ignore", invalid="ignore"):
             pixels = pixels.astype(np.float32)
             extremes = channel.sensor.expose(np.array([pixels.min(), pixels.max()]))
-            usable = np.ones(held.shape, bool)
-            if not np.all(np.abs(extremes) < LARGEST * channel.unit) or not np.isfinite(pixels).all():
-                usable = np.isfinite(pixels) & (np.abs(channel.sensor.expose(pixels)) < LARGEST * channel.unit)
-        usable &= ~excluded
+            usable = ~excluded
+            if not np.all(np.abs(extremes) < LARGEST * channel.unit):
+                usable &= np.isfinite(pixels) & (np.abs(channel.sensor.expose(pixels)) < LARGEST * channel.unit)
         if channel.psf.kernels.max() < 0.5:
             usable &= ~_spikes(pixels if usable.all() else np.where(usable, pixels, np.nan), channel)
         self._bright: tuple[np.ndarray, np.ndarray] | None = None
@@ -112,20 +79,13 @@ class Observation:
             )
             usable &= ~near
         if not usable.all():
-            usual = channel.sensor.record(np.array(channel.spectrum.mean))
-            pixels = fill_holes(pixels, usable, float(usual))
+            pixels = fill_holes(pixels, usable, channel.usual)
         if channel.saturation is not None:
-            pixels = np.minimum(pixels, np.float32(channel.saturation))
+            np.minimum(pixels, np.float32(channel.saturation), out=pixels)
         self.recorded = frame.take(pixels, held)
         self.usable = frame.take(usable, held, "constant")
         full = None if channel.saturation is None else self.recorded >= np.float32(channel.saturation)
-        self._evidence: Evidence | None = None
         self.saturated = full if full is not None and full.any() else None
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether every pixel is a value to be believed, so that the evidence barely depends on the estimate."""
-        return self.saturated is None and not self.channel.noise.law.outliers
 
     @functools.cached_property
     def calm(self) -> np.ndarray:
@@ -142,92 +102,99 @@ class Observation:
 
         If any pixel could be one, every edge that an estimate has not yet caught up with would be thrown away.
         """
-        return np.abs(self.recorded - self.calm) > _TRUSTED * self.channel.noise.std
+        from scipy import ndimage
 
-    @functools.cached_property
-    def _roughness(self) -> Any:
-        """How many times noisier each place is than a measured model says. Noise that is missed gets sharpened."""
-        noise, psf = self.channel.noise, self.channel.psf
-        if type(noise) is not MeasuredNoise or self.channel.has_sky or psf.straggles or psf.breadths.min() < 0.7:
-            return 1.0
-        return excess_noise(self.recorded, self.channel.spread(smooth(self.recorded, 1.0)), noise.grain)
+        # A median cuts the top off a ridge, by about as much as the ridge stands above its surroundings.
+        ridge = ndimage.maximum_filter(np.abs(self.calm - smooth(self.calm, 1.0)), 3)
+        return np.abs(self.recorded - self.calm) > _TRUSTED * self.channel.noise.std + ridge
 
-    @functools.cached_property
-    def _start(self) -> tuple[np.ndarray, np.ndarray]:
-        clean = smooth(self.calm, 1.0)
-        spread = self.channel.spread(clean) * self._roughness
-        exposure, slope = self.channel.sensor.tangent(clean, spread)
-        noise = np.square(slope * (spread / self.channel.unit)).clip(LARGEST**-2, LARGEST**2)
-        return exposure / np.float32(self.channel.unit), smooth(noise, 2.0) if noise.size > 1 else noise
-
-    @property
-    def start(self) -> np.ndarray:
-        """A first estimate of the exposure."""
-        return self._start[0]
-
-    @property
-    def noise_variance(self) -> np.ndarray:
-        """The noise's local variance, as exposure. Where that is the same everywhere, it is one value."""
-        return self._start[1]
+    def reconsider(self, scene: np.ndarray) -> None:
+        """Believe again the suspects that a scene explains. Most of them are the picture's own fine detail."""
+        if self.channel.noise.law.outliers:
+            foreseen = self.channel.sensor.record(self.blur.forward(scene) * np.float32(self.channel.unit))
+            self.suspect[self.inner] &= np.abs(self.recorded[self.inner] - foreseen) > _TRUSTED * self.channel.noise.std
+            del self._linear, self.evidence
 
     def inverted(self) -> np.ndarray:
         return self.channel.sensor.expose(self.calm) / np.float32(self.channel.unit)
 
-    def settled(self, exposure: np.ndarray, block: Window) -> np.ndarray:
-        """Finish a block's exposure, in the caller's units. Softly saturated spots fade into the recording."""
-        exposure = np.maximum(exposure, self.darkest(block)) * np.float32(self.channel.unit)
-        if self._bright is None:
-            return exposure
-        kept, recorded = (plane[block.within(self.frame)] for plane in self._bright)
-        return exposure + kept * (self.channel.sensor.expose(recorded) - exposure)
-
-    def darkest(self, window: Window) -> np.ndarray:
-        """Return the least exposure that each pixel may be restored to.
-
-        A curve is steep near zero, so it would turn a slight undershoot into a black speck. An exposure that the
-        noise cannot tell from zero is, on average, about as large as the noise.
-        """
-        return np.broadcast_to(self._darkest, self.frame.shape)[window.within(self.frame)]
-
     @functools.cached_property
-    def _darkest(self) -> np.ndarray:
-        noise = np.sqrt(self.noise_variance)
-        if isinstance(self.channel.sensor, LinearSensor):  # Its values may be negative, as after a dark frame.
-            floor = np.minimum(2 * (self.start.min() - noise), 0)
+    def _linear(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scan and its noise's variance as exposure, with the curve made straight about each clean value."""
+        channel, scale = self.channel, np.float32(1 / self.channel.unit)
+        recorded = np.where(self.suspect, self.calm, self.recorded) if channel.noise.law.outliers else self.recorded
+        clean = smooth(self.calm, 1.0)
+        spread = channel.spread(clean)
+        if isinstance(channel.sensor, LinearSensor):
+            scan, std = recorded * scale, spread * scale
         else:
-            floor = np.minimum(1.6 * noise, 0.1 * np.maximum(self.start, 0))
-        return np.maximum(floor, sky_level(self.start)) if self.channel.has_sky else floor
-
-    def evidence(self, blurred: np.ndarray, anew: bool = False) -> Evidence:
-        """Make the sensor linear about `blurred`, an estimate of the blurred exposure.
-
-        Plain pixels say much the same about any good estimate, so unless it is asked for `anew`, the last is kept.
-        """
-        if self._evidence is None or not self.is_plain or (anew and not self._is_even):
-            self._evidence = self._linearised(blurred)
-        return self._evidence
+            offset = np.clip(clean - recorded, -_TRUSTED * spread, _TRUSTED * spread)
+            exposure, slope = channel.sensor.tangent(recorded + offset, spread)
+            scan, std = (exposure - offset * slope) * scale, slope * (spread * scale)
+        return scan, np.broadcast_to(np.square(std, dtype=np.float32).clip(LARGEST**-2, LARGEST**2), scan.shape)
 
     @property
-    def _is_even(self) -> bool:
-        """Whether the sensor is linear and the noise the same everywhere, so that no estimate changes the evidence."""
-        return self.noise_variance.size == 1
+    def noise_variance(self) -> np.ndarray:
+        return self._linear[1]
 
-    def _linearised(self, blurred: np.ndarray) -> Evidence:
-        channel, recorded = self.channel, self.recorded[self.inner]
-        clean = channel.sensor.record(blurred * np.float32(channel.unit))
-        spread = channel.spread(clean) * (self._roughness[self.inner] if np.ndim(self._roughness) else 1)
-        offset = np.clip(clean - recorded, -_TRUSTED * spread, _TRUSTED * spread)
-        exposure, slope = channel.sensor.tangent(recorded + offset, spread)
-        target, precision = simd.empty(*recorded.shape), simd.empty(*recorded.shape)
-        offset *= slope
-        np.multiply(np.subtract(exposure, offset, out=offset), np.float32(1 / channel.unit), out=target)
-        power = channel.noise.grain.peak if channel.noise.grain else 1
-        variance = (slope * (spread * math.sqrt(power) / channel.unit)) ** 2 + np.float32(LARGEST**-2)
-        np.divide(self.usable[self.inner], variance, out=precision)
-        if self.saturated is not None:
-            precision *= ~self.saturated[self.inner] | (clean < recorded)  # A bound says nothing once it is met.
-        if channel.noise.law.outliers:  # The estimate has an error of its own, taken to be as large as the noise.
-            precision *= ~self.suspect[self.inner] | (
-                channel.noise.law.inlier_share(recorded - clean, 2 * spread**2) > 0.5
-            )
-        return Evidence(target, precision)
+    @functools.cached_property
+    def evidence(self) -> Evidence:
+        """What the pixels say. Possible outliers, and pixels lit from beyond the frame, say nothing."""
+        known = simd.zeros(*self.frame.shape)
+        known[self.inner] = (self.usable & ~self.suspect if self.channel.noise.law.outliers else self.usable)[
+            self.inner
+        ]
+        if self.saturated is None:
+            return Evidence(self._linear[0], known, None)
+        darker, brighter = self.channel.sensor.expose(
+            np.array([-1.0, 0.0]) * self.channel.least_noise + self.recorded.max()
+        )
+        return Evidence(self._linear[0], known, self.saturated * np.float32(1 if brighter >= darker else -1))
+
+    def residual(self, scene: np.ndarray) -> np.ndarray:
+        """Return what a scene leaves unexplained at each pixel that is believed."""
+        scan, known, _ = self.evidence
+        residual = simd.zeros(*self.frame.shape)
+        self.blur.forward(scene, residual[self.inner])
+        np.subtract(scan, residual, out=residual)
+        residual *= known
+        return residual
+
+    def misfit(self, scene: np.ndarray) -> np.ndarray:
+        """The same, but a clipped pixel is explained by any light that reaches its bound."""
+        residual, bound = self.residual(scene), self.evidence.bound
+        return residual if bound is None else np.where(residual * bound < 0, np.float32(0), residual)
+
+    @functools.cached_property
+    def _darkest(self) -> np.ndarray | None:
+        """The least exposure to believe, where a slight error beside a bright light would be a dark ring.
+
+        That is anywhere on film, whose exposures span decades, and beside clipped pixels, whose light is a guess.
+        """
+        psf = self.channel.psf
+        is_film = isinstance(self.channel.sensor, ScannedFilm) and self.channel.tolerance > 0
+        if not is_film and (self.saturated is None or psf.excess_spread.max() > _COMPACT):
+            return None
+        from scipy import ndimage
+
+        side = 2 * math.ceil(2 * psf.widths.max()) + 1
+        if is_film:
+            return _OUTLINE * ndimage.minimum_filter(self.inverted(), side)
+        darkest = ndimage.minimum_filter(self.inverted(), side) - np.sqrt(self.noise_variance)
+        return np.where(ndimage.maximum_filter(self.saturated, side + 2), darkest, np.float32(-np.inf))
+
+    def settled(self, exposure: np.ndarray, block: Window) -> np.ndarray:
+        """Finish a block's exposure, in the caller's units. Softly saturated spots fade into the recording."""
+        inside = block.within(self.frame)
+        if not isinstance(self.channel.sensor, LinearSensor):
+            # A curve is steep near zero, so it would turn a slight undershoot into a black speck. An exposure that
+            # the noise cannot tell from zero is, on average, about as large as the noise.
+            scan, variance = (plane[inside] for plane in self._linear)
+            exposure = np.maximum(exposure, np.minimum(np.sqrt(variance), 0.1 * np.maximum(scan, 0)))
+        if self._darkest is not None:
+            exposure = np.maximum(exposure, self._darkest[inside])
+        exposure = exposure * np.float32(self.channel.unit)
+        if self._bright is None:
+            return exposure
+        kept, recorded = (plane[inside] for plane in self._bright)
+        return exposure + kept * (self.channel.sensor.expose(recorded) - exposure)

@@ -1,206 +1,205 @@
-"""The `particle` method: a causal scan for what the guide missed."""
+"""The scan of the `particle` method. Its particles are draws of the guide's error.
+
+They start as a causal autoregressive field, which is rich in low frequencies. Assimilating the recorded pixels takes
+out what the blur let through, and leaves the detail that it hid. So neighbouring pixels' errors are correlated as a
+restoration's are, and each pixel's innovation is scaled so that the spread which remains is the guide's.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore import simd
+from tilerestore.arrays import look_up, total
+from tilerestore.kernels import simd
+from tilerestore.kernels.simd import LANES, WIDEST
+from tilerestore.kernels.smoothing import doubled, halved, smooth
+from tilerestore.model.prior import ARPrior
 from tilerestore.model.psf import PSF
-from tilerestore.model.smoothing import smooth
 from tilerestore.restoration import ensemble
-from tilerestore.restoration.data_step import DataStep
-from tilerestore.restoration.guide import breadth, mixed
+from tilerestore.restoration.channels import Colours
+from tilerestore.restoration.guide import Guide, mixed
 from tilerestore.restoration.lanes import LANE_WIDTH
-from tilerestore.restoration.local_prior import fit_local
-from tilerestore.restoration.lookalikes import lookalike_mean
 from tilerestore.restoration.observation import Observation
 from tilerestore.restoration.randomness import signs
-from tilerestore.simd import LANES, WIDEST
 from tilerestore.window import Window
 
-_WARM_UP = 2  # Rows and columns that are scanned before the first that counts.
+_WARM_UP = 3  # Rows and columns that are scanned before the first that counts.
 _WIDEST = 4  # The largest radius of the window.
-_ENOUGH, _TOO_LITTLE = 0.98, 0.5  # Shares of the PSF's light inside the scan's window.
-_TAPER = np.array([[0.58, 0.76, 0.58], [0.76, 1, 0.76], [0.58, 0.76, 0.58]], np.float32)
-_SEARCH = 5  # Look-alikes are sought within this radius.
-_REFIT_STEPS = 6
+_ENOUGH, _TOO_LITTLE = 0.95, 0.75  # Shares of the PSF's light inside the scan's window.
+_TAPER = np.outer([0.76, 1, 0.76], [0.76, 1, 0.76]).astype(np.float32)
+_PHOTOGRAPH = (0.45, -0.1, 0.4, 0.15)  # The coefficients of a spectrum that falls as the square of the frequency.
+_MOST_MEMORY = 0.7  # Coefficients that sum to more spread an error further than the update can take it back.
+_LOG_VARIANCES = (-8.0, 6.0)  # Of the guide's variance over the noise's: the range that innovations are tabulated over.
+_EXCESS = 3.0  # A residual with this many times the power of the noise is half believed.
+_UNSEEN = np.float32(1e25)
+_NEWS = 0.03  # The guide has used the recorded pixels once, so only this share of what it left is news.
 
 
-class Reach(NamedTuple):
-    """How much of the PSFs the scan's window holds."""
+class Scanned(NamedTuple):
+    """Each channel's particles over a block, as a mean, a variance and offsets; and those for the block below."""
 
-    radius: int
-    light: float
+    shifts: list[np.ndarray]
+    variances: list[np.ndarray]
+    offsets: list[np.ndarray]
+    state: np.ndarray
 
-    @classmethod
-    def of(cls, psfs: Sequence[PSF]) -> Reach:
-        for radius in range(1, _WIDEST + 1):
-            light = min(float(psf.core(radius, radius).sum((1, 2)).min()) for psf in psfs)
-            if light >= _ENOUGH:
+
+class Filter:
+    """A square-root particle filter for one group of channels."""
+
+    def __init__(self, psfs: Sequence[PSF], prior: ARPrior | None, particles: int) -> None:
+        for self.radius in range(1, _WIDEST + 1):
+            self.light = min(float(psf.core(self.radius, self.radius).sum((1, 2)).min()) for psf in psfs)
+            if self.light >= _ENOUGH:
                 break
-        return cls(radius, light)
+        self.holds_the_psf, self.particles = self.light >= _TOO_LITTLE, particles
+        fitted = prior and ARPrior.from_spectrum(prior.spectrum((64, 64)), 0, ensemble.SUPPORT).coefficients
+        coefficients = np.array(fitted or _PHOTOGRAPH)
+        self._prior = tuple(coefficients * min(_MOST_MEMORY / max(abs(coefficients.sum()), 1e-9), 1))
 
-    @property
-    def scans(self) -> bool:
-        return self.light >= _TOO_LITTLE
+    def scan(
+        self,
+        seen: Sequence[Observation],
+        colours: Colours,
+        guide: Guide,
+        block: Window,
+        keys: Sequence[int],
+        state: np.ndarray | None,
+        draws: int,
+    ) -> Scanned:
+        """Scan each of the block's unrelated pictures, going on from the particles in `state`."""
+        frame, radius, weights = seen[0].frame, self.radius, np.square(colours.matrix)
+        # The scan runs 2 * radius rows ahead of the row that it finishes.
+        first = block.start[0] + (2 * radius if state is not None else -radius - _WARM_UP)
+        rows = _rows(first, block.stop[0] + 2 * radius, block.start[1], radius)
+        bands = (np.arange(first // ensemble.BAND, rows.stop[0] // ensemble.BAND + 1) + 0.5) * ensemble.BAND - radius
+        lanes = block.start[1] + LANE_WIDTH * np.arange(WIDEST) + LANE_WIDTH // 2
+        cores = [each.blur.blend(each.channel.psf.core(radius, radius), bands.astype(int), lanes) for each in seen]
+        rings = _rings(radius, self.particles, len(seen)) if state is None else simd.filled(state)
+        out = simd.empty(len(seen), 2 + draws, rows.shape[0], WIDEST * LANE_WIDTH)
+        residuals = mixed(colours.matrix, [each.misfit(mean) for each, mean in zip(seen, guide.means)])
+        precisions = mixed(weights, list(map(_precision, seen, guide.noise_variances)))
+        for k, (std, residual, precision) in enumerate(zip(guide.stds, residuals, precisions)):
+            precision = precision / np.float32(colours.noise_shares[k])
+            residual = _news(residual, precision)
+            innovation, precision = self._innovation(seen[0], std, precision)
+            planes, recorded = simd.empty(3, *rows.shape), rows.shift((-radius, 0))
+            np.multiply(rows.take(innovation, frame, "edge"), signs(keys[k], rows), out=planes[ensemble.INNOVATION])
+            planes[ensemble.RESIDUAL] = recorded.take(residual, frame, "constant")
+            np.divide(1, recorded.take(precision, frame, "constant") + 1 / _UNSEEN, out=planes[ensemble.VARIANCE])
+            taps = np.einsum("c,cblyx->byxl", weights[k], cores)
+            _scan_lanes(planes, first, self._prior, taps, self.particles, block[1:], rings[k], out[k])
+        out = out[..., -block.shape[0] :, : block.shape[1]]
+        offsets = mixed(colours.matrix.T, out[:, 2:] * np.float32(np.sqrt(self.particles - 1)))
+        return Scanned(mixed(colours.matrix.T, out[:, 0]), mixed(weights.T, out[:, 1]), offsets, rings)
 
-    def __str__(self) -> str:
-        if self.light >= _ENOUGH:
-            return "whole"
-        side = 2 * self.radius + 1
-        outcome = "cut short" if self.scans else "skipped"
-        return f"{outcome}: its {side} px window holds {self.light:.0%} of the PSF's light"
-
-
-class Refined(NamedTuple):
-    """The exposure over a block, the variance of the particles about it, and the particles for the block below."""
-
-    exposure: list[np.ndarray]
-    variance: Sequence[Any]
-    state: np.ndarray | None
-
-
-def _contrast(picture: np.ndarray) -> np.ndarray:
-    """Return the local variance of the fine detail."""
-    return smooth(np.square(picture - smooth(picture, 2.0)), 2.0)
-
-
-def predict(observations: Sequence[Observation], colours: np.ndarray, guides: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Return what the scan expects before it sees a pixel: the guide, drawn towards its look-alikes.
-
-    The look-alikes are read from a sharper, noisier fit to the data, which still has what the guide smoothed away.
-    """
-    noise = sum(each.noise_variance for each in observations) / np.float32(len(observations))
-    # Where the guide is far smoother than the noise, there is nothing finer to find.
-    freedoms = [
-        1 / (1 / each.noise_variance + 0.03 / (_contrast(guide) + 1e-30)) for each, guide in zip(observations, guides)
-    ]
-    sharper = [_refit(each, guide, 9.6, freedom) for each, guide, freedom in zip(observations, guides, freedoms)]
-    predicted = []
-    for guide, values in zip(mixed(colours, guides), mixed(colours, sharper)):
-        contrast = _contrast(guide)
-        pull = lookalike_mean(guide, values, 0.46 * noise + 0.33 * contrast, _SEARCH, own=0.45) - guide
-        # The guide cannot be far wrong where the data are good, so a pull that is large for the noise is distrusted.
-        doubt = 6.7 * noise * breadth(observations) ** 3.5 * (1 + contrast / noise) ** 0.36
-        predicted.append(guide + pull * (0.63 * doubt / (doubt + smooth(np.square(pull), 2.0))))
-    return [
-        _with_flux(each, scene) if each.channel.has_sky else scene
-        for each, scene in zip(observations, mixed(colours.T, predicted))
-    ]
-
-
-def _with_flux(observation: Observation, scene: np.ndarray) -> np.ndarray:
-    """Give stars back the light that denoising took: each pixel may grow in proportion to its height over the sky."""
-    height = np.maximum(scene - smooth(scene, 3.0) - 0.5 * np.sqrt(observation.noise_variance), 0)
-    return _refit(observation, scene, 0.2, np.square(height))
-
-
-def _refit(observation: Observation, scene: np.ndarray, scale: float, freedom: np.ndarray) -> np.ndarray:
-    blurred, freedom = observation.blur.forward(scene), simd.filled(freedom[observation.inner])
-    evidence = observation.evidence(blurred)
-    return scene + DataStep(observation.blur, observation.channel.noise.grain).move(
-        blurred, *evidence, freedom, scale, _REFIT_STEPS
-    )
+    def _innovation(self, lead: Observation, std: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the innovations that leave a spread of `std`, and the precision, lowered where none could."""
+        variance = smooth(halved(np.square(std)), 1.0)
+        wanted = np.log(variance * smooth(halved(precision), 1.0) + np.float32(1e-30))
+        cores = lead.channel.psf.core(self.radius, self.radius)
+        terms = [
+            (term, _table(cores[term.number].tobytes(), self.radius, self._prior, self.particles))
+            for term in lead.blur.terms
+        ]
+        chosen = [(np.eye(len(cores))[term.number], table) for term, table in terms]
+        shares = [np.broadcast_to(lead.blur.local(own), std.shape)[::2, ::2].astype(np.float32) for own, _ in chosen]
+        scale, loosening = (
+            total(share * look_up(table[part], wanted, _LOG_VARIANCES) for share, (_, table) in zip(shares, chosen))
+            for part in (0, 1)
+        )
+        return std * doubled(scale, std.shape), precision * doubled(loosening, std.shape)
 
 
-def without_scan(observations: Sequence[Observation], predicted: Sequence[np.ndarray], block: Window) -> Refined:
-    """Fit the prediction to the data directly, for a PSF too wide for particles."""
-    inside = block.within(observations[0].frame)
-    exposure = [
-        _refit(each, scene, 0.07, each.noise_variance + 0.04 * _contrast(scene))[inside]
-        for each, scene in zip(observations, predicted)
-    ]
-    return Refined(exposure, [np.zeros(block.shape, np.float32)] * len(exposure), None)
+def _precision(observation: Observation, variance: np.ndarray) -> np.ndarray:
+    """Return one over the noise's power at the lowest frequencies, and 0 where a pixel gives no value."""
+    (_, known, bound), grain = observation.evidence, observation.channel.noise.grain
+    known = known if bound is None else known * (bound == 0)
+    return known / (variance * np.float32(grain.peak if grain else 1))
 
 
-def scan(
-    observations: Sequence[Observation],
-    colours: np.ndarray,
-    predicted: Sequence[np.ndarray],
-    block: Window,
-    particles: int,
-    keys: Sequence[int],
-    state: np.ndarray | None,
-) -> Refined:
-    """Scan each of the block's unrelated pictures, going on from the particles in `state`."""
-    frame, radius = observations[0].frame, Reach.of([each.channel.psf for each in observations]).radius
-    pulls, precisions = [], []
-    for each, scene in zip(observations, predicted):
-        blurred = each.blur.forward(scene)
-        target, precision = each.evidence(blurred)
-        pulls.append(frame.take((target - blurred) * precision, each.blur.window, "constant"))
-        precisions.append(frame.take(precision, each.blur.window, "constant"))
-    # The scan runs 2 * radius rows ahead of the row that it finishes.
-    first = block.start[0] + (2 * radius if state is not None else -radius - _WARM_UP)
-    margin = radius + _WARM_UP
-    columns = LANE_WIDTH + 2 * margin
-    rows = Window(
-        (first, block.start[1] - margin),
-        (block.stop[0] + 2 * radius, block.start[1] - margin + WIDEST * LANE_WIDTH + 2 * WIDEST),
-    )
-    bands = (
-        np.arange(first // ensemble.BAND, rows.stop[0] // ensemble.BAND + 1) * ensemble.BAND
-        + ensemble.BAND // 2
-        - radius
-    )
-    lanes = block.start[1] + LANE_WIDTH * np.arange(WIDEST) + LANE_WIDTH // 2
-    cores = np.array([each.blur.blend(each.channel.psf.core(radius, radius), bands, lanes) for each in observations])
+def _news(residual: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """Where the guide left far more than noise, it has found the model wrong, and the scan must not overrule it."""
+    excess = smooth(halved(np.square(residual) * precision), 2.0) / np.float32(_EXCESS)
+    return residual * (np.float32(_NEWS) / (1 + np.square(excess))).repeat(2, 0).repeat(2, 1)
+
+
+def _rows(first: int, stop: int, left: int, radius: int) -> Window:
+    """Return the pixels that a scan reads, with room for its last lane's vectors."""
+    left -= radius + _WARM_UP
+    return Window((first, left), (stop, left + WIDEST * LANE_WIDTH + 2 * WIDEST))
+
+
+def _rings(radius: int, particles: int, pictures: int) -> np.ndarray:
     count = -(-particles // ensemble.GROUP) * ensemble.GROUP
-    rings = simd.filled(0 if state is None else state, len(colours), 2 * radius + 1, columns, count + 1, WIDEST)
-    moments = simd.zeros(len(colours), 2, rows.shape[0], WIDEST * LANE_WIDTH)
-    weights = np.square(colours)
-    noises = mixed(weights, [each.noise_variance for each in observations])
-    parts = zip(mixed(colours, predicted), noises, mixed(colours, pulls), mixed(weights, precisions))
-    for k, (picture, noise, pull, precision) in enumerate(parts):
-        planes = simd.empty(ensemble.VARIANCE + 1, *rows.shape)
-        planes[: ensemble.RESIDUAL] = rows.take(_local_model(picture, noise, observations), frame, "edge")
-        planes[ensemble.INNOVATION] *= signs(keys[k], rows)
-        seen = rows.shift((-radius, 0))
-        planes[ensemble.VARIANCE] = 1 / (seen.take(precision, frame, "constant") + np.float32(1e-25))
-        planes[ensemble.RESIDUAL] = seen.take(pull, frame, "constant") * planes[ensemble.VARIANCE]
-        taps, patterns = np.einsum("c,cblyx->byxl", weights[k], cores), _patterns(particles, count)
-        for lane in range(0, -(-block.shape[1] // LANE_WIDTH), LANES):
-            some, onward = np.s_[..., lane : lane + LANES], np.s_[..., lane * LANE_WIDTH :]
-            ring, out = simd.filled(rings[k][some]), moments[k][onward]
-            ensemble.scan_rows(planes[onward], first, simd.filled(taps[some]), _TAPER, *patterns, LANE_WIDTH, ring, out)
-            rings[k][some] = ring
-    means, variances = moments[:, :, -block.shape[0] :, : block.shape[1]].swapaxes(0, 1)
-    exposure = [scene[block.within(frame)] + found for scene, found in zip(predicted, mixed(colours.T, means))]
-    return Refined(exposure, mixed(weights.T, variances), rings)
+    return simd.zeros(pictures, 2 * radius + 1, LANE_WIDTH + 2 * (radius + _WARM_UP), count + 1, WIDEST)
 
 
-def _local_model(picture: np.ndarray, noise: np.ndarray, observations: Sequence[Observation]) -> np.ndarray:
-    """Return the coefficients and the innovation's standard deviation for the departure from `picture`."""
-    model = fit_local(
-        picture - smooth(picture, 1.5), 1.7, 0.022 * noise, 0.066, np.array(observations[0].channel.usual)
+def _scan_lanes(
+    planes: np.ndarray,
+    first: int,
+    prior: tuple,
+    taps: np.ndarray,
+    particles: int,
+    columns: Window,
+    rings: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    model, (patterns, stride) = np.array(prior, np.float32), _patterns(particles, rings.shape[2] - 1)
+    for lane in range(0, -(-columns.shape[0] // LANE_WIDTH), LANES):
+        some, onward = np.s_[..., lane : lane + LANES], np.s_[..., lane * LANE_WIDTH :]
+        # A pixel has the same pattern in every lane that scans it, so each particle is one picture across them.
+        lefts = columns.start[0] + LANE_WIDTH * np.arange(lane, lane + LANES)
+        basis = simd.filled(patterns[(np.arange(len(patterns))[:, None] + lefts) % len(patterns)].mT)
+        ring, cores = simd.filled(rings[some]), simd.filled(taps[some])
+        ensemble.scan_rows(planes[onward], first, model, cores, _TAPER, basis, stride, LANE_WIDTH, ring, out[onward])
+        rings[some] = ring
+
+
+@functools.lru_cache(256)
+def _table(core: bytes, radius: int, prior: tuple, particles: int) -> np.ndarray:
+    """Return, over `_LOG_VARIANCES`, the innovation for a spread of 1, and the share of the precision that allows it.
+
+    It is measured by scanning a strip whose innovations rise from left to right, under a noise of 1.
+    """
+    rows = _rows(0, 48, 0, radius)
+    logs = (np.arange(rows.start[1], rows.stop[1]) / (WIDEST * LANE_WIDTH) - 0.5) * 22
+    planes = simd.zeros(3, *rows.shape)
+    planes[ensemble.INNOVATION], planes[ensemble.VARIANCE] = np.exp(logs / 2) * signs(0, rows), 1
+    taps = np.broadcast_to(
+        np.frombuffer(core).reshape(2 * radius + 1, -1, 1), (4, 2 * radius + 1, 2 * radius + 1, WIDEST)
     )
-    # Coefficients whose sizes sum to under 1 cannot diverge, however they change from pixel to pixel.
-    model[:4] *= 0.95 / np.maximum(np.abs(model[:4]).sum(0), 1.5)
-    # The guide misses more where the picture is busy, and where the blur is wide.
-    wide = breadth(observations)
-    model[4] = np.sqrt(
-        0.31 * wide**2.3 * np.sqrt(model[4]) * np.sqrt(noise) + 0.16 * wide * np.minimum(noise, 300 * model[4])
+    out = simd.empty(2, rows.shape[0], WIDEST * LANE_WIDTH)
+    _scan_lanes(
+        planes, 0, prior, taps, particles, Window.whole([WIDEST * LANE_WIDTH]), _rings(radius, particles, 1)[0], out
     )
-    return model
+    spreads = np.log(out[1, 20:].mean(0)).reshape(WIDEST, -1).mean(1)
+    innovations = logs[-rows.start[1] :][: WIDEST * LANE_WIDTH].reshape(WIDEST, -1).mean(1)
+    # Under a narrow PSF the data cap the spread. A guide that is less sure than that doubts the data.
+    rising = np.append(True, np.cumprod(np.diff(spreads) > 0.5 * np.diff(innovations))).astype(bool)
+    wanted = np.linspace(*_LOG_VARIANCES, 57)
+    scale = np.exp(np.interp(wanted, spreads[rising], (innovations - spreads)[rising]) / 2)
+    return np.array([scale, np.exp(np.minimum(spreads[rising][-1] - wanted, 0))], np.float32)
 
 
 @functools.cache
 def _patterns(particles: int, count: int) -> tuple[np.ndarray, int]:
     """Return the innovations' patterns over the particles, and how far the choice of pattern moves on each row.
 
-    The patterns are orthonormal, and pixels that share one lie as far apart as they can. So near pixels are exactly
-    uncorrelated in the sample, which independent draws would need hundreds of particles for.
+    The patterns are orthonormal and sum to zero, and pixels that share one lie as far apart as they can. So near pixels
+    are exactly uncorrelated in the sample, which independent draws would need hundreds of particles for.
     """
-    angles = 2 * np.pi * np.outer(np.arange(particles), np.arange(particles)) / particles
-    basis = np.pad((np.cos(angles) + np.sin(angles)) / np.sqrt(particles), ((0, 0), (0, count - particles)))
-    rows = np.arange(1, particles + 1)
+    vectors = np.random.default_rng(0).normal(size=(particles, particles))
+    vectors[:, 0] = 1
+    basis = np.pad(np.linalg.qr(vectors)[0].T[1:], ((0, 0), (0, count - particles)))
+    rows = np.arange(1, particles)
 
     def nearest_repeat(stride: int) -> int:
-        across = rows * stride % particles
-        return int(np.min(rows**2 + np.minimum(across, particles - across) ** 2))
+        across = rows * stride % len(basis)
+        return int(np.min(rows**2 + np.minimum(across, len(basis) - across) ** 2))
 
-    return basis.astype(np.float32), max(range(particles), key=nearest_repeat)
+    return np.ascontiguousarray(basis, np.float32), max(range(len(basis)), key=nearest_repeat)

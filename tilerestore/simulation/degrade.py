@@ -9,14 +9,15 @@ from typing import Any, Unpack
 import numpy as np
 
 from tilerestore.errors import InputError, checked_count
+from tilerestore.estimation.encoding import stated
 from tilerestore.io.metadata import COLOUR, RECORD, without
 from tilerestore.io.paths import PathLike
 from tilerestore.io.raster import Layout
+from tilerestore.kernels.smoothing import fill_holes
 from tilerestore.model.blur import Blur
 from tilerestore.model.degradation import Degradation, Models, per_channel
 from tilerestore.model.noise import Noise
 from tilerestore.model.sensors import LinearSensor
-from tilerestore.model.smoothing import fill_holes
 from tilerestore.tiling.containers import Image, ImageLike, as_image
 from tilerestore.tiling.operation import Arrays, Job, TileOperation, as_planes, plane_block, plane_number
 from tilerestore.tiling.options import RunOptions
@@ -57,7 +58,7 @@ class Degrade(TileOperation):
 
     def _record(self, model: Degradation, blur: Blur, scene: np.ndarray, random: np.random.Generator) -> np.ndarray:
         assert isinstance(model.noise, Noise)
-        known = np.isfinite(scene) & (scene != self.layout.metadata.get("nodata", np.nan))
+        known = np.isfinite(scene) & ~self.layout.meaning.is_nodata(scene)
         filled = scene if known.all() else fill_holes(scene, known, 0)
         recorded = model.noise.add_to(model.sensor.record(blur.forward(filled)), random)
         if isinstance(model.saturation, float):
@@ -92,9 +93,13 @@ def degrade(
 
 def degrade_job(image: Image, model: Models, seed: int = 0) -> Job:
     layout = image.raster.layout
-    models = per_channel(model, layout.channels, layout.channels - bool(layout.metadata.get("alpha")))
+    models = per_channel(model, layout.channels, layout.meaning.measured)
     if not all(isinstance(each.noise, Noise) for each in models):
         raise InputError("degrade cannot estimate the noise that it is to add. Give its level, or 0 for none.")
+    if any(each.finds_psf for each in models):
+        raise InputError("degrade cannot estimate the blur that it is to add. Give a PSF, or none.")
+    plain = replace(layout, metadata={})  # A picture's values are taken as exposure, whatever its file says.
+    models = [each.replace(sensor=stated(each.sensor, plain, 0)) for each in models]
     linear = all(isinstance(each.sensor, LinearSensor) for each in models)
     metadata = without(layout.metadata, RECORD, *(() if linear else COLOUR))
     operation = Degrade(layout, models, checked_count("seed", seed, 0, 2**53))

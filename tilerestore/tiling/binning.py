@@ -8,7 +8,7 @@ import numpy as np
 
 from tilerestore.arrays import total
 from tilerestore.io.raster import ArrayRaster, Raster
-from tilerestore.tiling.schedulers import on_threads
+from tilerestore.tiling.running.schedulers import on_threads
 from tilerestore.window import Window
 
 _PIECE = 2048

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,14 @@ import numpy as np
 from tilerestore.errors import InputError
 from tilerestore.io.axes import Dims, axis_name, named, standard_order
 from tilerestore.io.formats import open_raster
-from tilerestore.io.metadata import GEOMETRY, Metadata, resampled, without
+from tilerestore.io.metadata import ALPHA, GEOMETRY, PER_CHANNEL, Metadata, resampled, without
 from tilerestore.io.paths import is_path
 from tilerestore.io.raster import ArrayRaster, Layout, Raster
+from tilerestore.tiling import wrappers
 
 ImageLike = Any
 _OPENED = "size_when_opened"
+_FILLS = ("_FillValue", "missing_value")  # The CF conventions' names for `nodata`.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Image:
     """Our names for the axes, in the caller's order."""
     lazy: bool
     original: Any = None
-    """What the caller gave, if that is a DataArray, whose labels results keep, or a file."""
+    """What the caller gave, if that is a file, or has labels, a unit or a mask for results to keep."""
 
     def empty(self, layout: Layout) -> np.ndarray:
         """Return an array for a result, in standard order but laid out in memory in the caller's."""
@@ -46,16 +47,29 @@ class Image:
         pixels = pixels[0] if pixels.ndim > len(order) else pixels
         if self.original is None:
             return pixels
+        regridded = regridded or layout.shape[-2:] != self.raster.shape[-2:]
+        if wrappers.is_wrapped(self.original):
+            return wrappers.rewrapped(self.original, pixels, layout.metadata, regridded)
         if isinstance(self.original, Raster):
             return labelled(pixels, layout.transposed(order))
         theirs, before = dict(zip(self.dims, self.original.dims)), self.raster.metadata
         changed = {key: value for key, value in layout.metadata.items() if value is not before.get(key)}
         attrs = without(self.original.attrs, *(set(before) - set(layout.metadata))) | changed
+        if "nodata" in changed:
+            attrs |= {key: changed["nodata"] for key in _FILLS if key in attrs}
         moved = {theirs[dim] for dim in self.dims if regridded and dim in ("y", "x")}
+        moved |= {theirs["c"]} if layout.channels != self.raster.layout.channels and "c" in theirs else set()
         coords = {name: coord for name, coord in self.original.coords.items() if not moved & set(coord.dims)}
         result = type(self.original)(pixels, coords, [theirs.get(dim, dim) for dim in order], attrs=attrs)
         result.name = self.original.name
         return result
+
+    def stacked(self, axis: str) -> Image:
+        """Return how to give back results that have a new first axis."""
+        original = self.original if isinstance(self.original, Raster) else None
+        if wrappers.is_instance(self.original, "xarray", "DataArray"):
+            original = self.original.expand_dims(axis)
+        return replace(self, dims=(axis, *self.dims), original=original)
 
     def _order(self, layout: Layout) -> Dims:
         """Return the caller's axes, after the y that a lone line is given."""
@@ -81,29 +95,26 @@ def as_image(image: ImageLike, channel_axis: int | str | None = None, spatial: i
     if isinstance(image, Raster):
         raster = image.transposed(_working_order(image.dims, spatial))
         return Image(raster, image.dims, lazy=True, original=image)
-    data_array = image if _is_instance(image, "xarray", "DataArray") else None
+    if wrappers.is_wrapped(image):
+        pixels, metadata = wrappers.unwrapped(image)
+        dims = _axis_names(pixels.shape, None, channel_axis, spatial)
+        return Image(ArrayRaster(pixels, dims, metadata).transposed(_working_order(dims, spatial)), dims, False, image)
+    data_array = image if wrappers.is_instance(image, "xarray", "DataArray") else None
     pixels = image if data_array is None else image.data
     dims = _axis_names(np.shape(pixels), None if data_array is None else data_array.dims, channel_axis, spatial)
     raster = _raster(pixels, dims, {} if data_array is None else _metadata(data_array, dims))
-    lazy = _is_instance(pixels, "dask.array", "Array") or _is_instance(pixels, "zarr", "Array")
+    lazy = wrappers.is_instance(pixels, "dask.array", "Array") or wrappers.is_instance(pixels, "zarr", "Array")
     return Image(raster.transposed(_working_order(dims, spatial)), dims, lazy, data_array)
 
 
 def _raster(pixels: Any, dims: Dims, metadata: Metadata) -> Raster:
-    if _is_instance(pixels, "zarr", "Array"):
+    if wrappers.is_instance(pixels, "zarr", "Array"):
         import dask.array
 
         pixels = dask.array.from_zarr(pixels)
-    if _is_instance(pixels, "dask.array", "Array"):
+    if wrappers.is_instance(pixels, "dask.array", "Array"):
         return _dask_raster(pixels, dims, metadata)
-    if np.ma.is_masked(pixels):
-        pixels = pixels.astype(np.result_type(pixels.dtype, np.float32)).filled(np.nan)
     return ArrayRaster(np.asarray(pixels), dims, metadata)
-
-
-def _is_instance(value: object, module: str, name: str) -> bool:
-    """Test a type without importing its library: if that is not loaded, the value cannot be of it."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
 def _dask_raster(pixels: Any, dims: Dims, metadata: Metadata) -> Raster:
@@ -150,19 +161,25 @@ def _axis_names(
 
 def _metadata(image: Any, dims: Dims) -> Metadata:
     """Return a DataArray's attributes, brought up to date with any slicing since it was opened."""
-    metadata = dict(image.attrs)
+    metadata = without(image.attrs, *_FILLS)
+    for key in (key for key in _FILLS if image.attrs.get(key) is not None):
+        metadata.setdefault("nodata", np.ravel(image.attrs[key])[0].item())
     opened = {dim: image.coords[dim] for dim in "cyx" if dim in image.coords and _OPENED in image.coords[dim].attrs}
     if "c" in opened and (kept := np.atleast_1d(opened["c"]).tolist()) != list(
         range(count := opened["c"].attrs[_OPENED])
     ):
-        if "channel_names" in metadata:
-            metadata["channel_names"] = [metadata["channel_names"][channel] for channel in kept]
+        for key in (key for key in PER_CHANNEL if isinstance(metadata.get(key), list | tuple)):
+            metadata[key] = [metadata[key][channel] for channel in kept]
         if kept != list(range(count - metadata.get("alpha", False))):
-            metadata = without(metadata, "icc_profile")
+            metadata = without(metadata, "icc_profile", "extra_samples")
         if kept[-1] != count - 1 or len(kept) == 1:
-            metadata = without(metadata, "alpha", "premultiplied")
-    if len(metadata.get("channel_names", ())) not in (0, dict(zip(dims, image.shape)).get("c", 1)):
-        metadata = without(metadata, "channel_names")
+            metadata = without(metadata, *ALPHA)
+        if "gdal_tags" in metadata:
+            metadata["gdal_tags"] = [tag for tag in metadata["gdal_tags"] if "sample" not in tag]
+    channels = dict(zip(dims, image.shape)).get("c", 1)
+    metadata = without(
+        metadata, *(key for key in PER_CHANNEL if np.shape(metadata.get(key, 0)) not in ((), (channels,)))
+    )
     start, step = {}, {}
     for dim in set(opened) - {"c"}:
         positions = np.atleast_1d(opened[dim])
@@ -170,11 +187,13 @@ def _metadata(image: Any, dims: Dims) -> Metadata:
         if positions.dtype.kind != "i" or len(steps) > 1:
             return without(metadata, *GEOMETRY)
         start[dim], step[dim] = int(positions[0]), steps.pop() if steps else 1
-    return resampled(metadata, start, step)
+    return resampled(metadata, start, step, dict(zip(dims, image.shape)))
 
 
-def as_mask(mask: ImageLike, image: Image) -> Raster:
+def as_mask(mask: ImageLike | None, image: Image) -> Raster | None:
     """Return a mask that is shaped as the caller's image is, or as one plane of it."""
+    if mask is None:
+        return None
     sizes = image.raster.layout.sizes
     is_file = is_path(mask)
     shape = open_raster(mask).shape if is_file else np.shape(mask)

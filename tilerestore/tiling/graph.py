@@ -14,7 +14,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from tilerestore.io.raster import ArrayRaster, Raster, View
 from tilerestore.tiling.operation import Job
 from tilerestore.tiling.plan import Plan, tiles
-from tilerestore.tiling.progress import Progress
+from tilerestore.tiling.running.progress import Progress
 from tilerestore.window import Window
 
 Graph = dict[Any, Any]

@@ -7,8 +7,8 @@ import numpy as np
 from tilerestore.tiling.graph import TileGraph
 from tilerestore.tiling.operation import Arrays, Job, Operation, State
 from tilerestore.tiling.plan import Plan
-from tilerestore.tiling.progress import Progress
-from tilerestore.tiling.schedulers import run_on_threads
+from tilerestore.tiling.running.progress import Progress
+from tilerestore.tiling.running.schedulers import run_on_threads
 from tilerestore.window import Window
 
 

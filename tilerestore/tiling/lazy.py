@@ -93,6 +93,9 @@ class DaskRaster(GraphRaster):
     def __init__(self, array: da.Array, dims: Dims, metadata: Metadata) -> None:
         if np.isnan(array.shape).any():
             array = array.compute_chunk_sizes()
+        if np.ma.isMaskedArray(array._meta):
+            array = da.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
+            metadata = {"nodata": np.nan} | metadata
         super().__init__(Layout(dims, array.shape, array.dtype, metadata))
         self.array, self.origin = array, origin(array)
         layers = getattr(array.dask, "layers", {}).values()
@@ -121,9 +124,9 @@ class DaskRaster(GraphRaster):
 
     def read_many(self, windows: Sequence[Window]) -> list[np.ndarray]:
         parts = dask.compute(*(self.array[window.slices] for window in windows))
-        return [_plain(part).astype(self.dtype) for part in parts]
+        return [np.asarray(part).astype(self.dtype) for part in parts]
 
-    def identity(self) -> str:
+    def identity(self, record_format: int = 2) -> str:
         if found := self.origin:
             return f"{found[0].identity()[0]} {found[1]}"
         # A Dask array's name stays the same when the file behind it changes, so only its pixels can tell.
@@ -131,7 +134,7 @@ class DaskRaster(GraphRaster):
 
         def chunk_hash(chunk: np.ndarray, block_id: Shape) -> np.ndarray:
             start = tuple(axis[i] for axis, i in zip(edges, block_id))
-            return np.full((1,) * chunk.ndim, pixel_hash(_plain(chunk), start), np.uint64)
+            return np.full((1,) * chunk.ndim, pixel_hash(np.asarray(chunk), start), np.uint64)
 
         ndim = self.array.ndim
         hashes = self.array.map_blocks(chunk_hash, chunks=(1,) * ndim, meta=np.empty((0,) * ndim, np.uint64))
@@ -142,14 +145,9 @@ class DaskRaster(GraphRaster):
         return [path for job in self._jobs for path in job.files]
 
 
-def _plain(chunk: Any) -> np.ndarray:
-    masked = np.ma.is_masked(chunk) and chunk.dtype.kind == "f"
-    return chunk.filled(np.nan) if masked else np.asarray(chunk)
-
-
 def _assemble(window: Window, starts: list[Shape], chunks: list[np.ndarray], dtype: np.dtype) -> np.ndarray:
     pixels = np.empty(window.shape, dtype)
     for start, chunk in zip(starts, chunks):
         held = Window.whole(chunk.shape).shift(start)
-        pixels[(held & window).within(window)] = _plain(chunk[(held & window).within(held)])
+        pixels[(held & window).within(window)] = np.asarray(chunk[(held & window).within(held)])
     return pixels

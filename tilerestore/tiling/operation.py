@@ -97,6 +97,12 @@ class Job:
     """What that came to, with estimates filled in."""
     regrids: bool = False
     """Whether the outputs' pixels lie elsewhere than the source's."""
+    brightens: bool = False
+    """Whether values may rise far above the source's, as stars' peaks do."""
+    dithers: bool = False
+    """Whether values are so small that plain rounding would change their sum."""
+    marks: Raster | None = None
+    """Above zero at the pixels that a preview should point out."""
     other_inputs: list[Path] = field(default_factory=list)
     """Files besides the sources that no output may replace."""
 

@@ -5,7 +5,7 @@ from typing import TypedDict
 from numpy.typing import DTypeLike
 
 from tilerestore.errors import InputError
-from tilerestore.tiling.progress import Progress
+from tilerestore.tiling.running.progress import Progress
 
 
 class RunOptions(TypedDict, total=False):

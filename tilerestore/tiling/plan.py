@@ -12,10 +12,10 @@ from dask.utils import format_bytes, format_time
 
 from tilerestore.display import Described
 from tilerestore.errors import InputError, checked_count
-from tilerestore.tiling.memory import PROCESS_BYTES, cluster_room, machine_memory, memory_budget
 from tilerestore.tiling.operation import Job
 from tilerestore.tiling.options import RunOptions
-from tilerestore.tiling.schedulers import active_client
+from tilerestore.tiling.running.memory import PROCESS_BYTES, cluster_room, machine_memory, memory_budget
+from tilerestore.tiling.running.schedulers import active_client
 from tilerestore.window import Shape, Window
 
 _TASK_BYTES = 4096  # One task in a graph.

@@ -46,13 +46,13 @@ class Cropped(TileOperation):
                 output[part.within(window)] = result[part.shift(self._region.start).within(blocks)]
 
 
-def parse_region(text: str, shape: Shape) -> Window:
+def parse_region(text: str, shape: Shape, name: str = "region") -> Window:
     if not (match := re.fullmatch(r"\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*[,xX]\s*(\d+)\s*", text)):
-        raise InputError(f"The region must be X,Y,WIDTH,HEIGHT in whole pixels, not {text!r}.")
+        raise InputError(f"The {name} must be X,Y,WIDTH,HEIGHT in whole pixels, not {text!r}.")
     x, y, width, height = map(int, match.groups())
     region = Window.whole(shape[:-2]) + Window((y, x), (y + height, x + width))
     if 0 in region.shape or region.clip(shape) != region:
-        raise InputError(f"The region {text} is empty, or reaches outside the image of {shape[-1]} x {shape[-2]} px.")
+        raise InputError(f"The {name} {text} is empty, or reaches outside the image of {shape[-1]} x {shape[-2]} px.")
     return region
 
 
@@ -66,6 +66,9 @@ def in_region(job: Job, text: str | None) -> Job:
     if isinstance(job.operation, Copy):
         return replace(copy_job(job.sources[0].cropped(region)), settings=settings)
     layouts = [
-        replace(out, shape=region.shape, metadata=resampled(out.metadata, {"y": y, "x": x}, {})) for out in job.outputs
+        replace(
+            out, shape=region.shape, metadata=resampled(out.metadata, {"y": y, "x": x}, {}, {"y": height, "x": width})
+        )
+        for out in job.outputs
     ]
     return replace(job, operation=Cropped(job, region), outputs=layouts, settings=settings)

@@ -7,8 +7,8 @@ from numpy.typing import DTypeLike
 
 from tilerestore.errors import InputError
 from tilerestore.io.metadata import without
-from tilerestore.tiling.casting import checked_dtype
 from tilerestore.tiling.operation import Arrays, Job, State, Wrapper
+from tilerestore.tiling.storing.casting import checked_dtype
 from tilerestore.window import Window
 
 
@@ -24,7 +24,7 @@ class Rescaled(Wrapper):
         state = self.inner.step(window, inputs, results, state)
         for output, result, layout in zip(outputs, results, self.layouts):
             np.multiply(result, self._factor, out=output, casting="same_kind")
-            output[result == layout.metadata.get("nodata", np.nan)] = np.nan
+            output[layout.meaning.is_nodata(result)] = np.nan
         return state
 
 
@@ -41,6 +41,8 @@ def rescaled(job: Job, counted_in: DTypeLike, dtype: DTypeLike | None) -> Job:
         layout.metadata["nodata"] = np.nan
     before = replace(job.outputs[0], dtype=np.dtype(counted_in)).full_scale or 1.0
     after = replace(layouts[0], dtype=checked_dtype(dtype)).full_scale or 1.0
+    for layout in (each for each in layouts if {"scale_factor", "add_offset"} & set(each.metadata)):
+        layout.metadata["scale_factor"] = (np.array(layout.metadata.get("scale_factor", 1)) * before / after).tolist()
     change = {"rescaled": f"{before:g} to {after:g}"}
     return replace(
         job,

@@ -13,19 +13,19 @@ from tilerestore.tiling.containers import Image, ImageLike, as_image, labelled
 from tilerestore.tiling.copying import OneOutput, copy_job
 from tilerestore.tiling.graph import GraphRaster
 from tilerestore.tiling.in_memory import fill
-from tilerestore.tiling.memory import machine_memory
 from tilerestore.tiling.operation import Job
 from tilerestore.tiling.options import RunOptions, check_options
 from tilerestore.tiling.plan import make_plan, timed
-from tilerestore.tiling.progress import shown
-from tilerestore.tiling.schedulers import active_client
+from tilerestore.tiling.running.memory import machine_memory
+from tilerestore.tiling.running.progress import shown
+from tilerestore.tiling.running.schedulers import active_client
 
 
 def run(job: Job, image: Image, outputs: Sequence[PathLike], options: RunOptions) -> Any:
     """Store the results if `outputs` are named; otherwise return them as lazily as the image came."""
     check_options(options, stored=bool(outputs))
     if outputs:
-        from tilerestore.tiling.stored import store
+        from tilerestore.tiling.storing.stored import store
 
         stored = store(job, outputs, options)
         if options.get("dry_run"):
@@ -90,7 +90,7 @@ def _saving_job(image: Image) -> Job:
     """Return the job behind an untouched lazy result, since running that file to file keeps memory flat."""
     raster = image.raster
     job, output = (raster.root.origin if isinstance(raster.root, GraphRaster) else None) or (None, 0)
-    if job is None or job.outputs[output].shape != raster.shape or job.outputs[output].dims != raster.dims:
+    if job is None or not raster.dims == raster.root.dims == job.outputs[output].dims:
         if (
             isinstance(raster.root, GraphRaster)
             and raster.root.holds_a_scan

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore import simd
-from tilerestore.jit import Rows, RowStack, kernel
-from tilerestore.model.smoothing import smooth
-from tilerestore.simd import LANES, add_products, load, load_many, store_many
+from tilerestore.kernels import simd
+from tilerestore.kernels.jit import Rows, RowStack, kernel
+from tilerestore.kernels.simd import LANES, add_products, load, load_many, store_many
+from tilerestore.kernels.smoothing import smooth
 
 _NEAR, _FAR = 1.0, 5.0
 

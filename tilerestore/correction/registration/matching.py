@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tilerestore.errors import InputError
-from tilerestore.model.smoothing import fill_holes, smooth
+from tilerestore.kernels.smoothing import fill_holes, smooth
 
-_FEWEST, _PLENTY = 12, 150
+_FEWEST, _PLENTY = 12, 50
 _MOST_PAIRS, _MOST_FEATURES = 3, 4000
+_REPEATS = 0.7  # Detail that is this like itself elsewhere is a pattern.
 _BEND = 0.02  # How far, as a share of the capture's size, a match may lie from the homography.
 
 
@@ -40,10 +41,26 @@ def fit_homography(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     return scales[1] @ np.linalg.eigh(equations.T @ equations)[1][:, 0].reshape(3, 3) @ np.linalg.inv(scales[0])
 
 
-def find_match(references: Sequence[np.ndarray], captures: Sequence[np.ndarray], hasty: bool) -> Match | None:
+def check_unique(references: Sequence[np.ndarray]) -> None:
+    """Refuse references (channel, y, x) that all repeat themselves, since they match in many ways."""
+    for image in references:
+        grey = _grey(image)
+        detail = grey - smooth(grey, 4.0)
+        likeness = np.fft.irfft2(np.abs(np.fft.rfft2(detail, np.multiply(detail.shape, 2))) ** 2)
+        lags = [np.minimum(np.arange(side), side - np.arange(side)) for side in likeness.shape]
+        if likeness[np.maximum.outer(*lags) > 3].max(initial=0) < _REPEATS * likeness[0, 0]:
+            return
+    if np.ptp(references):
+        raise InputError(
+            "The reference repeats itself, so it matches the capture in many ways. For a chessboard or a grid of dots, "
+            "leave the reference out and give --target. For anything else, use a chart."
+        )
+
+
+def find_match(references: Sequence[np.ndarray], captures: Sequence[np.ndarray], quick: bool) -> Match | None:
     """Match overviews (channel, y, x) of the most detailed pairs, at any rotation, and mirrored if need be.
 
-    A `hasty` search gives None unless plenty of features match at once.
+    A `quick` search gives None unless plenty of features match at once.
     """
     greys = [[_grey(image) for image in images] for images in (references, captures)]
     if len(captures) > 2:  # What all captures share is the surface that they were shown on.
@@ -55,14 +72,14 @@ def find_match(references: Sequence[np.ndarray], captures: Sequence[np.ndarray],
     for mirrored in (False, True):
         points: list[np.ndarray] = []
         for pair in order:
-            seen[pair] = seen.get(pair) or _features(greys[1][pair], hasty)
-            where, what = _features(greys[0][pair][:, ::-1] if mirrored else greys[0][pair], hasty)
+            seen[pair] = seen.get(pair) or _features(greys[1][pair], quick)
+            where, what = _features(greys[0][pair][:, ::-1] if mirrored else greys[0][pair], quick)
             where[:, 1] = greys[0][pair].shape[1] - 1 - where[:, 1] if mirrored else where[:, 1]
             points.append(_matched(where, what, *seen[pair]))
             match = _consensus(np.concatenate(points), _BEND * max(greys[1][0].shape))
             if len(match.reference) >= _PLENTY:
                 return match
-            if hasty:
+            if quick:
                 return None
         if (best := max(best, len(match.reference))) >= _FEWEST:
             return match
@@ -80,13 +97,13 @@ def _grey(image: np.ndarray) -> np.ndarray:
     return grey - grey.min() + 1e-6 * (np.ptp(grey) or 1)
 
 
-def _features(grey: np.ndarray, hasty: bool) -> tuple[np.ndarray, np.ndarray]:
+def _features(grey: np.ndarray, quick: bool) -> tuple[np.ndarray, np.ndarray]:
     from skimage.feature import SIFT
 
     # A linear capture is mostly dark. A gamma that centres its brighter half makes it look like the reference.
     scaled = np.minimum(grey / np.quantile(grey, 0.995), 1)
     middle = np.clip(np.median(scaled[scaled >= 0.3 * scaled.mean()]), 0.05, 0.5)
-    sift = SIFT(upsampling=2 if max(grey.shape) < 400 and not hasty else 1)
+    sift = SIFT(upsampling=2 if max(grey.shape) < 400 and not quick else 1)
     try:
         sift.detect_and_extract(scaled ** np.float32(np.log(0.5) / np.log(middle)))
     except (RuntimeError, IndexError, ValueError):  # It raises when it finds no feature.

@@ -15,17 +15,17 @@ _STIFFNESSES = 10.0 ** np.arange(-1.5, 4)
 
 
 class Measured(NamedTuple):
-    """At each node, the normal equations ``sureness @ displacement = pull``."""
+    """At each node, the normal equations ``precision @ displacement = pull``."""
 
-    sureness: np.ndarray
+    precision: np.ndarray
     pull: np.ndarray
 
     def only(self, nodes: np.ndarray) -> Measured:
-        return Measured(self.sureness * nodes[..., None, None], self.pull * nodes[..., None])
+        return Measured(self.precision * nodes[..., None, None], self.pull * nodes[..., None])
 
     def misfit(self, field: np.ndarray) -> float:
         """Return the weighted squared error of `field`, up to a constant."""
-        return float(np.sum(field * (np.einsum("yxij,yxj->yxi", self.sureness, field) - 2 * self.pull)))
+        return float(np.sum(field * (np.einsum("yxij,yxj->yxi", self.precision, field) - 2 * self.pull)))
 
 
 @functools.lru_cache(1)
@@ -43,14 +43,14 @@ def _bending(shape: Shape) -> sparse.coo_array:
 
 
 def smooth_field(measured: Measured, stiffness: float) -> np.ndarray:
-    """Return the field that best trades the measurements, whose mean sureness is about 1, against bending."""
+    """Return the field that best trades the measurements, whose mean precision is about 1, against bending."""
     shape = measured.pull.shape[:2]
     if shape[1] > shape[0]:  # The matrix's band is as wide as two rows of nodes.
         return smooth_field(Measured(*(each.swapaxes(0, 1) for each in measured)), stiffness).swapaxes(0, 1)
     bending, band = _bending(shape), np.zeros((4 * shape[1] + 1, measured.pull.size), order="F")
     band[bending.row - bending.col, bending.col] = stiffness * bending.data
-    band[0] += 1.000001 * measured.sureness[..., [0, 1], [0, 1]].ravel() + 1e-7
-    band[1, ::2] += measured.sureness[..., 1, 0].ravel()
+    band[0] += 1.000001 * measured.precision[..., [0, 1], [0, 1]].ravel() + 1e-7
+    band[1, ::2] += measured.precision[..., 1, 0].ravel()
     return solveh_banded(band, measured.pull.ravel(), overwrite_ab=True, lower=True, check_finite=False).reshape(
         *shape, 2
     )

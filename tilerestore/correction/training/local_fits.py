@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 
@@ -16,11 +18,12 @@ from tilerestore.correction.training.pairs import Pairs
 from tilerestore.correction.training.validation import Choice, tent
 from tilerestore.tiling.lazy import lazy_outputs
 from tilerestore.tiling.plan import make_plan
-from tilerestore.tiling.progress import Progress
+from tilerestore.tiling.running.progress import Progress
 from tilerestore.window import Shape, Window
 
-_TILE_BYTES = 2**26
-_BAND = 8  # Tiles across. map_overlap holds about two rows of tiles, so a wide chart is fitted in bands.
+ROOM = "tilerestore.room-for-tiles"  # In Dask's configuration: the bytes that a group of tiles may take.
+_TILE_BYTES = 2**25
+_GROUP = 4  # Tiles each way. map_overlap may hold every tile that it is asked for, so they are fitted in groups.
 _SOLVED_TOGETHER = 16
 _LEADING = 3  # The pair, the side and the channel.
 
@@ -31,13 +34,16 @@ def fit_filters(
     """Fit what follows `chain`, in every cell."""
     design = choice.design
     fits = lazy_fits(pairs, chain, choice, hold_out)
-    bands = range(0, fits.numblocks[-1], _BAND)
-    parts = []
-    for done, first in enumerate(bands, 1):
-        parts.append(fits.blocks[(slice(None),) * (fits.ndim - 1) + (slice(first, first + _BAND),)].compute())
+    tile_bytes = 8 * len(pairs) * design.channels * math.prod(_tile(chain.shape, choice, _halo(choice), len(pairs)))
+    side = int(np.clip(math.sqrt(dask.config.get(ROOM, math.inf) / tile_bytes) - 2, 1, _GROUP))
+    rows, columns = (range(0, count, side) for count in fits.numblocks[-2:])
+    parts: list[list[np.ndarray]] = [[] for _ in rows]
+    for done, (top, left) in enumerate(itertools.product(rows, columns), 1):
+        group = (slice(None),) * (fits.ndim - 2) + (slice(top, top + side), slice(left, left + side))
+        parts[top // side].append(fits.blocks[group].compute())
         if progress:
-            progress("fit", done, len(bands))
-    found = np.moveaxis(np.concatenate(parts, -1)[0], (0, 1), (-2, -1))
+            progress("fit", done, len(rows) * len(columns))
+    found = np.moveaxis(np.block(parts)[0], (0, 1), (-2, -1))
     if math.isinf(choice.shrinkage):
         total = found.sum(tuple(range(len(chain.shape))), keepdims=True, dtype=float)
         return FilterField(
@@ -50,8 +56,7 @@ def fit_filters(
 def lazy_fits(pairs: Pairs, chain: Chain, choice: Choice, hold_out: bool) -> da.Array:
     """Return each cell's filter as (1, output, weight, *cells); or for one filter, each tile's moments."""
     design, overall = choice.design, math.isinf(choice.shrinkage)
-    pooled = choice.shrinkage > 0 and not overall
-    halo = tuple(radius + side * pooled for radius, side in zip(design.radius, choice.cell))
+    halo = _halo(choice)
     tile = _tile(chain.shape, choice, halo, len(pairs))
     job = pairs.job(chain, tile)
     (both,) = lazy_outputs(job, make_plan(job, {"tile": 1}))
@@ -76,6 +81,11 @@ def lazy_fits(pairs: Pairs, chain: Chain, choice: Choice, hold_out: bool) -> da.
         halo=halo,
         hold_out=hold_out,
     )
+
+
+def _halo(choice: Choice) -> Shape:
+    pooled = 0 < choice.shrinkage < math.inf
+    return tuple(radius + side * pooled for radius, side in zip(choice.design.radius, choice.cell))
 
 
 def _tile(shape: Shape, choice: Choice, halo: Shape, pairs: int) -> Shape:

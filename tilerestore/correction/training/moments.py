@@ -11,7 +11,7 @@ import numpy as np
 from tilerestore.arrays import total
 from tilerestore.correction.training.pairs import HELD_SIDE, held_out
 from tilerestore.correction.training.products import Stack
-from tilerestore.simd import LANES
+from tilerestore.kernels.simd import LANES
 from tilerestore.window import Shape, Window
 
 _RIDGE = 5e-6  # Just above the rounding of float32 sums, which would otherwise decide the finest weights.

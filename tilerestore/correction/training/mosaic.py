@@ -9,7 +9,7 @@ import numpy as np
 
 from tilerestore.correction.chain import Chain
 from tilerestore.correction.training.pairs import Pairs
-from tilerestore.tiling.schedulers import on_threads
+from tilerestore.tiling.running.schedulers import as_tasks
 from tilerestore.window import Window
 
 _PATCH = 48
@@ -39,7 +39,7 @@ def read_mosaic(pairs: Pairs, chain: Chain, pixels: int = _PIXELS) -> Mosaic:
         parts = [pairs.read(chain, plane + Window((band.start, run.start), (band.stop, run.stop))) for run in columns]
         return np.concatenate(parts, -1).reshape(*parts[0].shape[:3], len(band), -1)
 
-    bands = on_threads(read_band, [(z, band) for z in slices for band in rows])
+    bands = as_tasks(read_band, [(z, band) for z in slices for band in rows], "sample")
     both = np.concatenate([np.concatenate(bands[k : k + len(rows)], -2) for k in range(0, len(bands), len(rows))])
     return Mosaic(both[:, 0], both[:, 1], np.concatenate(rows), np.concatenate(columns))
 

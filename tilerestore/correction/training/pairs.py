@@ -11,7 +11,7 @@ import numpy as np
 from tilerestore.correction.chain import Chain
 from tilerestore.correction.operation import ChainOperation, mesh_sources
 from tilerestore.io.raster import Layout, Raster
-from tilerestore.model.smoothing import smooth
+from tilerestore.kernels.smoothing import smooth
 from tilerestore.tiling.operation import Arrays, Job
 from tilerestore.window import Shape, Window
 
@@ -87,6 +87,9 @@ class Pairs:
     @property
     def channels(self) -> int:
         return self.references[0].shape[0]
+
+    def chosen(self, numbers: Sequence[int]) -> Pairs:
+        return Pairs([self.references[n] for n in numbers], [self.captures[n] for n in numbers], self.screen)
 
     def read(self, chain: Chain, window: Window) -> np.ndarray:
         """Return (pair, prepared capture or reference, channel, *window.shape), with NaN outside the image."""

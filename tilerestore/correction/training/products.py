@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore.jit import Floats1, Floats2, Ints1, Ints2, helper, kernel
-from tilerestore.simd import (
+from tilerestore.kernels.jit import Floats1, Floats2, Ints1, Ints2, helper, kernel
+from tilerestore.kernels.simd import (
     LANES,
     Vector,
     load,

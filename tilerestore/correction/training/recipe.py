@@ -18,7 +18,7 @@ from tilerestore.correction.training.pairs import Pairs, held_out_at
 from tilerestore.correction.training.shading import fit_shading
 from tilerestore.correction.training.validation import choose
 from tilerestore.errors import InputError
-from tilerestore.tiling.progress import Progress
+from tilerestore.tiling.running.progress import Progress
 from tilerestore.window import Shape
 
 _USUAL_UNKNOWNS, _MOST_UNKNOWNS, _MOST_WEIGHTS = 400, 3000, 2**28

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from tilerestore.correction.chain import Chain
 from tilerestore.correction.report import Report
+from tilerestore.correction.training.mosaic import read_mosaic
 from tilerestore.correction.training.pairs import Pairs, held_out
+from tilerestore.correction.training.screening import glance
 from tilerestore.correction.warp import outside
 from tilerestore.errors import InputError
-from tilerestore.tiling.schedulers import on_threads
+from tilerestore.tiling.running.schedulers import as_tasks
 from tilerestore.window import Window
 
 _MAP_SIDE, _CROP = 64, 160
+_FOLDS = 3
 _TILE = {2: 512, 3: 64}
 
 
@@ -24,7 +28,7 @@ def score(pairs: Pairs, chain: Chain, residual_map: np.ndarray | None) -> Report
 
     "Before" is the capture on the reference's grid, with the best gain and offset for each channel.
     """
-    bare, area = Chain(chain.shape, chain.frame, chain.warp, chain.binning), chain.shape[-2:]
+    bare, area = chain.moving(), chain.shape[-2:]
     step = max(math.ceil(max(area) / _MAP_SIDE), 16)
     counts = tuple(math.ceil(size / step) for size in area)
     clean = replace(pairs, screen=replace(pairs.screen, dust=None))
@@ -48,7 +52,7 @@ def score(pairs: Pairs, chain: Chain, residual_map: np.ndarray | None) -> Report
         return products, cells, 0 if uncovered is None else int(uncovered.sum())
 
     tiles = [tile & inner for _, tile in inner.cells((_TILE[len(chain.shape)],) * len(chain.shape))]
-    products, (count, squares), uncovered = (np.sum(each, axis=0) for each in zip(*on_threads(measure, tiles)))
+    products, (count, squares), uncovered = (np.sum(each, axis=0) for each in zip(*as_tasks(measure, tiles, "score")))
     if count.sum() < 4:
         raise InputError("Too few pixels are left to check the fit on. Use a larger chart, or a smaller size.")
     means = products[:, 0] / count.sum()
@@ -78,6 +82,25 @@ def score(pairs: Pairs, chain: Chain, residual_map: np.ndarray | None) -> Report
         coverage_map=np.all((positions >= -0.5) & (positions <= np.subtract(chain.frame[-2:], 0.5)), axis=-1),
         crops=np.array([matched, *corrected[pair]], np.float32),
     )
+
+
+def error_elsewhere(pairs: Pairs, fit: Callable[[Pairs], Chain]) -> float | None:
+    """Return the error on pairs that `fit` did not see, or None if too few have detail. Blank ones only teach."""
+    spreads = np.array([np.nanstd(glance([each]), axis=(1, 2, 3)).mean() for each in pairs.references])
+    if len(pictures := np.flatnonzero(spreads > 0.1 * spreads.max()).tolist()) < _FOLDS:
+        return None
+    errors = []
+    for fold in range(_FOLDS):
+        out = pictures[fold::_FOLDS]
+        try:
+            chain = fit(pairs.chosen([n for n in range(len(pairs)) if n not in out]))
+        except InputError:
+            return None
+        # Clipped pixels count too, since a user's pictures will have them.
+        unscreened = replace(pairs.chosen(out), screen=replace(pairs.screen, clipped_at=(-np.inf, np.inf)))
+        mosaic = read_mosaic(unscreened, chain)
+        errors += [np.sqrt(np.nanmean(np.square(each))) for each in mosaic.seen - mosaic.shown]
+    return float(np.mean(errors))
 
 
 def _check_gain(before: float, after: float, spread: float) -> None:

@@ -17,9 +17,9 @@ from tilerestore.correction.mesh import Grid, Mesh
 from tilerestore.correction.stages import Flat, Tone, monomials
 from tilerestore.correction.training.mosaic import Mosaic
 from tilerestore.correction.training.pairs import Pairs
-from tilerestore.model.smoothing import smooth
+from tilerestore.kernels.smoothing import smooth
 from tilerestore.tiling.binning import binned
-from tilerestore.tiling.schedulers import on_threads
+from tilerestore.tiling.running.schedulers import as_tasks
 from tilerestore.window import Window
 
 _BIN, _DEGREE = 8, 4
@@ -27,6 +27,7 @@ _SMOOTHINGS = (0.0, 1.0, 2.0, 4.0, 8.0)
 _SURFACE_NODES, _PATTERN_PIXELS = 64, 2_500_000
 _WORTHWHILE = 0.93  # A stage must leave less than this share of the error.
 _DIMMEST = 0.02
+_LINES = 256
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,10 @@ class _Blocks:
         y, x = self._blocks(np.array(np.meshgrid(mosaic.rows, mosaic.columns, indexing="ij"), np.float32)).T
         self.surfaces = self.surface_terms(y, x)
         self.usable = np.isfinite(self._blocks(mosaic.seen)).all(-1) & np.isfinite(self.shown).all(-1)
+
+    @property
+    def are_too_few(self) -> bool:
+        return self.usable.sum() < 4 * (self.terms.shape[-1] + self.surfaces.shape[-1])
 
     def _blocks(self, planes: np.ndarray) -> np.ndarray:
         """Turn (..., channel, y, x) into (..., block, channel)."""
@@ -103,12 +108,14 @@ class _Blocks:
         design, shown = np.column_stack([flattened, np.ones(len(flattened))]), self.shown[self.usable]
         return float(np.mean(np.square(design @ _least_squares(design, shown) - shown)))
 
+    def response(self, shown: np.ndarray, fit: _Fit) -> np.ndarray:
+        """Return what one reference (channel, y, x) would give with no shade and no blur."""
+        terms = np.array(monomials(shown, self.low, self.high))
+        return np.einsum("n...,nc->c...", terms, fit.response.astype(np.float32))
+
     def light(self, shown: np.ndarray, fit: _Fit) -> np.ndarray:
-        """Return what one reference (channel, y, x) would give with no shade, blurred a little as any device does."""
-        light = np.einsum(
-            "n...,nc->c...", np.array(monomials(shown, self.low, self.high)), fit.response.astype(np.float32)
-        )
-        return np.array([smooth(plane, 1.0) for plane in light])
+        """Return the same, blurred a little as any device does."""
+        return np.array([smooth(plane, 1.0) for plane in self.response(shown, fit)])
 
 
 def _lit(shade: np.ndarray) -> np.ndarray:
@@ -120,7 +127,7 @@ def fit_shading(
 ) -> Chain:
     """Add the tone and flat-field stages that are named in `stages` and, unless `forced`, that help."""
     blocks = _Blocks(mosaic, chain, along_y=spatial_ndim > 1)
-    if blocks.usable.sum() < 4 * (blocks.terms.shape[-1] + blocks.surfaces.shape[-1]):
+    if blocks.are_too_few:
         return chain
     seen, kind, smoothing = blocks.toned(None), "surface" if "flat" in stages else "none", None
     if kind == "surface" and len(pairs) > 1 and spatial_ndim == 2:
@@ -130,6 +137,9 @@ def fit_shading(
     tone = _best_tone(blocks, kind, forced) if "tone" in stages else None
     chain, seen = replace(chain, tone=tone), blocks.toned(tone)
     fit = blocks.fit(seen, kind)
+    if kind != "none" and spatial_ndim == 1 and (shade := _columns(pairs, chain, blocks, fit)) is not None:
+        gains = Mesh(Grid((0, 0), (1, 1), (1, len(shade))), (1 / _lit(shade))[None].astype(np.float32))
+        return replace(chain, flat=Flat(fit.black.astype(np.float32), gains))
     if kind == "none" or not (
         forced or blocks.error(seen, fit) < _WORTHWHILE * blocks.error(seen, blocks.fit(seen, "none"))
     ):
@@ -143,6 +153,38 @@ def fit_shading(
     if len(chain.shape) == 3:
         grid, gain = Grid((0, *grid.origin), (1, *grid.spacing), (1, *grid.counts)), gain[None]
     return replace(chain, flat=Flat(fit.black.astype(np.float32), Mesh(grid, gain)))
+
+
+def shade_at(mosaic: Mosaic, chain: Chain, places: np.ndarray) -> np.ndarray | None:
+    """Return the smooth shade (place, channel) of a mosaic whose captures are linear, if it has enough to tell by."""
+    blocks = _Blocks(mosaic, chain, along_y=True)
+    if blocks.are_too_few:
+        return None
+    seen = blocks.toned(None)
+    blocks.drop_specks(seen, blocks.fit(seen, "surface"))
+    shade = blocks.surface_terms(*places.T) @ blocks.fit(seen, "surface").surface
+    return np.stack([_lit(each) for each in shade.T], 1)
+
+
+def _columns(pairs: Pairs, chain: Chain, blocks: _Blocks, fit: _Fit) -> np.ndarray | None:
+    """Return the shade (column, channel) of each of a line camera's pixels, if half of the lines predict the rest."""
+    height, width = min(chain.shape[0], _LINES), chain.shape[1]
+    both = pairs.read(chain, Window.whole((height, width)))
+    seen = both[:, 0] - fit.black[:, None, None]
+    light = np.array([blocks.response(shown, fit) for shown in both[:, 1]])
+    # Blur would pass for gain, so each pixel is foreseen from its neighbours along the line.
+    near = np.stack([np.roll(light, step, -1) for step in range(-4, 5)], -1)
+    usual = (blocks.surface_terms(np.zeros(width), np.arange(width)) @ fit.surface).T[:, None]
+    known = np.isfinite(seen) & np.isfinite(near).all(-1)
+    seen, near = np.where(known, seen / usual, 0), np.where(known[..., None], near, 0)
+    taps = [_least_squares(near[:, c].reshape(-1, 9), seen[:, c].ravel()) for c in range(pairs.channels)]
+    light = np.einsum("pcyxt,ct->cxpy", near, taps).reshape(pairs.channels, width, -1)
+    seen = seen.transpose(1, 3, 0, 2).reshape(light.shape)
+    sums = np.array([[(light * each)[..., half::2].sum(-1) for each in (seen - light, light)] for half in (0, 1)])
+    first, second = sums[:, 0] / (sums[:, 1] + 1e-30)
+    if np.mean(first * second) < 0.5 * np.mean(first**2 + second**2) / 2 + 1e-12:
+        return None
+    return (usual[:, 0] * (1 + sums[:, 0].sum(0) / (sums[:, 1].sum(0) + 1e-30))).T
 
 
 def _best_tone(blocks: _Blocks, kind: str, forced: bool) -> Tone | None:
@@ -205,15 +247,16 @@ def _pattern_smoothing(blocks: _Blocks, fit: _Fit) -> float | None:
 def _pattern(pairs: Pairs, chain: Chain, blocks: _Blocks, fit: _Fit, smoothing: float) -> tuple[Grid, np.ndarray]:
     step = math.ceil(math.sqrt(math.prod(chain.shape) / _PATTERN_PIXELS))
     grid = Grid.of_cells(chain.shape, (step, step))
-    products = np.zeros((2, pairs.channels, *grid.counts), np.float32)
+    products, side = np.zeros((2, pairs.channels, *grid.counts), np.float32), max(512 // step, 1)
 
-    def add(nodes: Window) -> None:
+    def measure(nodes: Window) -> np.ndarray:
         tile = Window(*(tuple(step * a for a in corner) for corner in (nodes.start, nodes.stop)))
         window = tile.grow(3, 3).clip(chain.shape)
         total = sum(_products(seen, blocks.light(shown, fit), fit.black) for seen, shown in pairs.read(chain, window))
-        products[..., *nodes.slices] = binned(tile.take(np.asarray(total), window), step)
+        return binned(tile.take(np.asarray(total), window), step)
 
-    side = max(512 // step, 1)
-    on_threads(add, (nodes.clip(grid.counts) for _, nodes in Window.whole(grid.counts).cells((side, side))))
+    parts = [nodes.clip(grid.counts) for _, nodes in Window.whole(grid.counts).cells((side, side))]
+    for nodes, found in zip(parts, as_tasks(measure, parts, "shading")):
+        products[..., *nodes.slices] = found
     usual = np.moveaxis(blocks.surface_terms(*np.moveaxis(grid.nodes().astype(np.float32), -1, 0)) @ fit.surface, -1, 0)
     return grid, np.moveaxis(_ratio(products, usual, smoothing / step), 0, -1)

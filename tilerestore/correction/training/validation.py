@@ -21,7 +21,7 @@ from tilerestore.correction.chain import Chain
 from tilerestore.correction.training.moments import Design, solve, squared_error
 from tilerestore.correction.training.pairs import Pairs
 from tilerestore.errors import InputError
-from tilerestore.tiling.schedulers import on_threads
+from tilerestore.tiling.running.schedulers import as_tasks, on_threads
 from tilerestore.window import Shape, Window
 
 _OPTIONS = ((0.03, True), (0.3, True), (3.0, True), (0.03, False))  # Shrinkage, and whether flat colours are pinned.
@@ -29,7 +29,7 @@ _PIN = 100.0
 _ROUNDING = 1e-5  # Moments are float32. With no noise in the capture, their rounding would decide the finest weights.
 _BLANK = 0.02  # The richness of a cell with nothing to teach.
 _VARIED = 0.25  # The share of the reference's variance that a usual cell must hold to teach its own flat colours.
-_MOST_BYTES = 2**28
+_MOST_BYTES = 2**27
 _WORTHWHILE = 0.99  # A larger filter must leave less than this share of the error.
 
 
@@ -96,7 +96,7 @@ def choose(
             [largest.moments(both[k::folds], held, cell, cells, hold_out, numbers[k::folds]) for k in range(folds)]
         )
 
-    patches = on_threads(measure, _patches(counts, most, side))
+    patches = as_tasks(measure, _patches(counts, most, side), "validate")
     cells = [patch.reshape(-1, *patch.shape[-2:]) for patch in patches]
     pixels = np.concatenate([each[:, largest.unknowns - 1, largest.unknowns - 1] for each in cells])
     if pixels.sum() < 2 * designs[0].unknowns:

@@ -1,0 +1,1 @@
+"""Film as it is really scanned: its frame, its base, its dust, and whether it has colour."""

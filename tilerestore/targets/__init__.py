@@ -1,0 +1,1 @@
+"""Finds the targets that people own in a capture: dot grids, chessboards and colour charts."""

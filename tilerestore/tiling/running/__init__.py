@@ -1,0 +1,1 @@
+"""Where tasks run: threads or a cluster, with their memory and progress."""

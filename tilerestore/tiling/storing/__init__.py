@@ -1,0 +1,1 @@
+"""Runs from file to file: whole or absent, resumable, and over nothing unasked."""

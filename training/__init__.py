@@ -1,0 +1,1 @@
+"""Makes the weights that tilerestore ships. docs/training.md gives the command."""
