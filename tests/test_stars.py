@@ -10,6 +10,7 @@ from astropy.io import fits
 from numpy.testing import assert_allclose, assert_array_equal
 from pictures import photograph, texture
 from scipy import ndimage
+from skimage import data
 
 import tilerestore as tr
 from tilerestore.restoration import particle
@@ -135,3 +136,19 @@ def test_a_stars_error_bar_is_its_photon_noise():
     errors = np.std([fluxes(each, 8) for each in tr.sample(scan, samples=32)], 0, ddof=1)
     photons = np.sqrt(fluxes(scan + 300, 8))
     assert np.all((errors > 0.5 * photons) & (errors < 2.5 * photons))
+
+
+@pytest.mark.parametrize("psf", ["auto", "sigma:1"])
+@pytest.mark.parametrize("starry", [True, False])
+def test_dust_on_a_negative_is_not_taken_for_stars(cli, tmp_path, starry, psf):
+    random = np.random.default_rng(0)
+    light = star_field() if starry else ndimage.gaussian_filter(data.camera() * 240.0 + 2000, 1)
+    clear = 1 - 0.8 * ndimage.maximum_filter(random.random(light.shape) < 1e-4, 3)
+    negative = 4e4 * (light / light.min()) ** -0.5 * clear + random.normal(0, 30, light.shape)
+    tr.save_image(negative.astype(np.uint16), tmp_path / "in.tif")
+    printed = cli("restore", tmp_path / "in.tif", tmp_path / "out.tif", "--film", "gamma:0.5", "--psf", psf, "--json")[
+        1
+    ]
+    assert "clipped" in json.loads(printed)
+    assert ("keeps its light" in printed) == starry
+    assert starry or "unsaturated stars" not in printed

@@ -51,8 +51,9 @@ def measure_blur(raster: Raster, sensors: Sequence[Sensor], exclude: Raster | No
     if not np.isfinite(light.exposure).any():
         guess = pictures.smooth_blur(None)
         return Blurring([guess.psf] * count, guess.how)
-    stars = has_sky(light.calm, light.noise) and find_stars(light.exposure, light.calm, light.noise, light.corners)
-    if stars and is_star_field(light.calm, light.noise, float(np.median(widths(stars.covariances)))):
+    sky = has_sky(light.calm, light.noise, sensors)
+    stars = sky and find_stars(light.exposure, light.calm, light.noise, light.corners)
+    if stars and is_star_field(light.calm, light.noise, float(np.median(widths(stars.covariances))), sensors):
         points = light.corners[stars.points[:, 0]] + stars.points[:, 1:]
         psfs = [doubted(each, _MEASURED) for each in star_psfs(stars, points / image, light)]
         for psf, sensor in zip(psfs, sensors) if stars.soft_saturation else ():

@@ -1,18 +1,22 @@
 """Tells a field of stars or beads from other pictures."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tilerestore.estimation.fitting import peaks
 from tilerestore.estimation.stars import fit_stars
 from tilerestore.kernels.smoothing import halved
+from tilerestore.model.film import ScannedFilm
+from tilerestore.model.sensors import Sensor
 
 _LOPSIDED = 30  # How many times the sum of the cubes above the ground exceeds that below it.
+_EMPTY = 10  # On film, how many times as many pixels stand out above the ground as below it.
 _BRIGHTEST = 24
 
 
-def has_sky(windows: np.ndarray, noise: float) -> bool:
+def has_sky(windows: np.ndarray, noise: float, sensors: Sequence[Sensor]) -> bool:
     """Tell whether windows of exposure have spots far above their local ground, and nothing much below it."""
     from scipy import ndimage
 
@@ -22,15 +26,19 @@ def has_sky(windows: np.ndarray, noise: float) -> bool:
     ground = ndimage.median_filter(small[:, ::2, ::2], (1, 7, 7)).repeat(2, 1).repeat(2, 2)
     above = small - ground[:, : small.shape[1], : small.shape[2]]
     above -= np.median(above)
+    # Dust on a negative looks like stars, and outshines any picture. Only the lack of a picture tells them apart.
+    on_film = any(isinstance(each, ScannedFilm) for each in sensors)
+    if on_film and np.sum(above > 3 * noise) < _EMPTY * np.sum(above < -3 * noise):
+        return False
     bright, dark = (np.sum(np.maximum(side, 0).astype(float) ** 3) for side in (above, -above))
     return bool(above.max() > 3 * noise and bright > _LOPSIDED * dark)
 
 
-def is_star_field(windows: np.ndarray, noise: float, width: float) -> bool:
+def is_star_field(windows: np.ndarray, noise: float, width: float, sensors: Sequence[Sensor]) -> bool:
     """Tell whether there is a sky, whose brightest spots are mostly round and about as wide as a PSF's sigma."""
     from scipy import ndimage
 
-    if not has_sky(windows, noise):
+    if not has_sky(windows, noise, sensors):
         return False
     sigma = max(width, 1.5)  # A plate swells its bright stars.
     strength = ndimage.gaussian_filter(windows, (0, 2, 2)) - ndimage.uniform_filter(windows, (1, 25, 25))

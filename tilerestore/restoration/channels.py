@@ -115,7 +115,8 @@ def shows_stars(found: Sequence[Measured]) -> bool:
     noises = [math.sqrt(each.channel.noise_power) for each in found]
     light = np.mean([each.channel.sensor.expose(each.recorded) / noise for each, noise in zip(found, noises)], 0)
     level = np.mean([np.median(each.noise[::16]) / noise for each, noise in zip(found, noises)])
-    return is_star_field(light, float(level), float(np.median(found[0].channel.psf.widths)))
+    width = float(np.median(found[0].channel.psf.widths))
+    return is_star_field(light, float(level), width, [each.channel.sensor for each in found])
 
 
 def apart(found: Sequence[Measured]) -> tuple[list[Channel], list[Colours]]:
