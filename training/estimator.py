@@ -114,6 +114,6 @@ def loss(model: Model, batch: Example) -> Tensor:
     return noise + width + 1.5 * form + 0.4 * functional.cross_entropy(blur[:, 5:], batch.family)
 
 
-def draw(pictures: Pictures, random: Random, progress: float) -> Example:
+def draw(pictures: Pictures, scale: int, random: Random, progress: float) -> Example:
     side, count = _SIZES[random.choice(len(_SIZES), p=[0.15, 0.35, 0.35, 0.15])]
-    return Example(*map(np.stack, zip(*(example(pictures, random, side) for _ in range(count)))))
+    return Example(*map(np.stack, zip(*(example(pictures, random, side) for _ in range(scale * count)))))

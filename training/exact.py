@@ -24,5 +24,5 @@ class Model(guide.Model):
         self.load_state_dict({name: torch.from_numpy(trained("guide")[name]) for name in self.state_dict()})
 
 
-def draw(pictures: Pictures, random: Random, progress: float) -> tuple[Example, float]:
-    return guide_examples.batch(pictures, random, _PLAIN if random.random() < 0.5 else _ODD), 0.0
+def draw(pictures: Pictures, scale: int, random: Random, progress: float) -> Example:
+    return guide_examples.batch(pictures, scale, random, _PLAIN if random.random() < 0.5 else _ODD)

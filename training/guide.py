@@ -21,12 +21,7 @@ from training.pictures import Pictures, Random
 STEPS = 42_000
 SWEEPS = 4
 _LOUDEST = 2  # No example's gradient counts for more than this many times the median one's.
-NODES = torch.from_numpy(network.NODES)
-_SMOOTHERS = {
-    side: torch.from_numpy(ndimage.gaussian_filter1d(np.eye(side, dtype="f"), network.BASE_SIGMA, 0, truncate=2.5))
-    for size in guide_examples.SIZES
-    for side in (size.side, size.side // 2)
-}
+_LOWEST, _HIGHEST = network.NODES[[0, -1]].tolist()
 
 
 class Network(nn.Module):
@@ -71,25 +66,25 @@ class Stage(nn.Module):
         scale, least = torch.einsum("kt,nt->kn", self.ratio, terms)[..., None, None, None]
         odds = noise.square() / ((std * batch.looseness).square() + 1e-3 * noise.square())
         ratio = (scale + self.powers[0] * odds.log()).exp() + least.exp()
-        prior = (
-            -self.powers[1] * _log_frequency(estimate.shape[-1]) - self.powers[2] * (batch.colour + 0.05).log()
-        ).exp()
+        frequency = _log_frequency(estimate.shape[-1], estimate.device)
+        prior = (-self.powers[1] * frequency - self.powers[2] * (batch.colour + 0.05).log()).exp()
         power = prior * batch.transfer.square().sum(-1)
-        residual = batch.scan - _filtered(estimate, batch.transfer)
+        transfer = torch.view_as_complex(batch.transfer)
+        residual = batch.scan - _filtered(estimate, transfer)
         shifts = torch.einsum("kt,nt->kn", self.shifts, terms).exp()[..., None, None, None]
         dual = blurred = torch.zeros_like(residual)
         for sweep, (shift, relaxation) in enumerate(zip(shifts, 2 * self.relaxations.sigmoid())):
             pull = batch.known * doubled(shift / (ratio + shift)) * (residual - blurred + shift * dual)
             pull = torch.where(batch.saturated > 0, pull.relu(), pull)
             side = blurred + shift * dual + relaxation * (pull - shift * dual)
-            if sweep < SWEEPS - 1:
+            if sweep < len(shifts) - 1:
                 dual = _filtered(side, 1 / (power + shift))
                 blurred = side - shift * dual
-        move = _filtered(side, batch.transfer * torch.tensor([1, -1]) * (prior / (power + shift))[..., None])
+        move = _filtered(side, transfer.conj() * (prior / (power + shift)))
         with torch.no_grad():
-            coarse, nodes = halved(ratio), NODES[:, None, None]
+            coarse, nodes = halved(ratio), _nodes(ratio.device)
             noisy, every = (
-                _histogram(power, prior * batch.colour * (power / NODES[0]).clamp(max=1)),
+                _histogram(power, prior * batch.colour * (power / _LOWEST).clamp(max=1)),
                 _histogram(power, 1),
             )
             gain = (noisy * nodes / (nodes + coarse).square()).sum(1, keepdim=True).sqrt()
@@ -116,7 +111,7 @@ class Model(nn.Module):
     def forward(self, batch: Example, doubt: Tensor) -> Result:
         width, excess_spread, correlation = batch.traits[:, 0, :, None, None, None].unbind(1)
         width = (width / network.USUAL_WIDTH).log()
-        terms = torch.stack([torch.ones(len(width)), doubt.expand(len(width)), width.flatten()], 1)
+        terms = torch.stack([torch.ones_like(width.flatten()), doubt.expand(len(width)), width.flatten()], 1)
         base, noise = _smooth(batch.scan), halved(batch.noise.square()).sqrt()
         contrast = (_smooth(halved((batch.scan - base).square())) + noise.square()).sqrt()
         coarse_noise, coarse_contrast = halved(noise), halved(contrast)
@@ -142,25 +137,41 @@ class Model(nn.Module):
 
 
 def _filtered(plane: Tensor, gain: Tensor) -> Tensor:
-    spectrum = torch.fft.rfft2(plane)
-    return torch.fft.irfft2(spectrum * (torch.view_as_complex(gain) if gain.ndim > plane.ndim else gain))
+    return torch.fft.irfft2(torch.fft.rfft2(plane) * gain)
 
 
-def _log_frequency(side: int) -> Tensor:
+@functools.cache
+def _log_frequency(side: int, device: torch.device) -> Tensor:
     down, across = torch.fft.fftfreq(side)[:, None], torch.fft.rfftfreq(side)
-    return (8 * torch.sin(math.pi * down) ** 2 + 8 * torch.sin(math.pi * across) ** 2 + 0.2).log()
+    return (8 * torch.sin(math.pi * down) ** 2 + 8 * torch.sin(math.pi * across) ** 2 + 0.2).log().to(device)
+
+
+@functools.cache
+def _nodes(device: torch.device) -> Tensor:
+    return torch.from_numpy(network.NODES[:, None, None]).to(device)
+
+
+@functools.cache
+def _counts(side: int, device: torch.device) -> Tensor:
+    """Return the share of all frequencies that each of a half spectrum's stands for."""
+    return torch.tensor([1.0] + [2.0] * (side // 2 - 1) + [1.0], device=device) / side**2
 
 
 def _histogram(power: Tensor, weights: Tensor | float) -> Tensor:
     """Share each frequency's weight between the two nodes that its power lies between."""
-    side = power.shape[-2]
-    counts = torch.tensor([1.0] + [2.0] * (side // 2 - 1) + [1.0]) / side**2
-    shares = (1 - (power.clamp(NODES[0], NODES[-1]).log10() - NODES.log10()[:, None, None]).abs()).relu()
-    return (shares * (weights * counts)).sum((2, 3), keepdim=True)
+    shares = (1 - (power.clamp(_LOWEST, _HIGHEST).log10() - _nodes(power.device).log10()).abs()).relu()
+    return (shares * (weights * _counts(power.shape[-2], power.device))).sum((2, 3), keepdim=True)
+
+
+@functools.cache
+def _smoother(side: int, device: torch.device) -> Tensor:
+    matrix = ndimage.gaussian_filter1d(np.eye(side, dtype="f"), network.BASE_SIGMA, 0, truncate=2.5)
+    return torch.from_numpy(matrix).to(device)
 
 
 def _smooth(plane: Tensor) -> Tensor:
-    return _SMOOTHERS[plane.shape[-1]] @ plane @ _SMOOTHERS[plane.shape[-1]].T
+    smoother = _smoother(plane.shape[-1], plane.device)
+    return smoother @ plane @ smoother.T
 
 
 def losses(result: Result, batch: Example, doubt: Tensor) -> Tensor:
@@ -170,29 +181,28 @@ def losses(result: Result, batch: Example, doubt: Tensor) -> Tensor:
         return (errors * batch.weight).square().mean((1, 2, 3))
 
     # Errors far below the noise, or below what a doubtful model can be expected to reach, are not worth chasing.
-    floor = 0.02 * mean_square(batch.noise) + (0.2 + doubt if doubt else 0.03)
+    floor = 0.02 * mean_square(batch.noise) + torch.where(doubt > 0, 0.2 + doubt, 0.03)
     *early, final, untouched = (
         (mean_square(each - batch.truth) + floor).log() for each in [*result.estimates, batch.scan]
     )
     harm = (final - untouched).relu()
     beyond = (((result.estimates[-1] - batch.truth).detach().abs() + 0.01 * batch.noise) / (1.645 * result.std)).log()
     interval = (torch.maximum(0.9 * beyond, -0.1 * beyond) * (batch.weight > 0)).mean((1, 2, 3))
-    return final + 0.5 * harm + 0.02 * sum(early) + (0.06 if doubt else 0.3) * interval
+    return final + 0.5 * harm + 0.02 * sum(early) + torch.where(doubt > 0, 0.06, 0.3) * interval
 
 
-def draw(pictures: Pictures, random: Random, progress: float) -> tuple[Example, float]:
-    lesson = guide_examples.draw_lesson(random, progress)
-    return guide_examples.batch(pictures, random, lesson), network.doubt(lesson.tolerance)
+def draw(pictures: Pictures, scale: int, random: Random, progress: float) -> Example:
+    return guide_examples.batch(pictures, scale, random, guide_examples.draw_lesson(random, progress))
 
 
-def loss(model: Model, drawn: tuple[Example, float]) -> Tensor:
+def loss(model: Model, drawn: Example) -> Tensor:
     """Return the batch's loss, with its loudest examples turned down, since a few would drown all the others.
 
     An example's gradient is judged by that of the last layer's middle taps, which costs almost nothing.
     """
-    batch, doubt = Example(*(each[:, None] for each in drawn[0])), torch.tensor(drawn[1])
+    batch, doubt = Example(*(each[:, None] for each in drawn)), drawn.doubt[0]
     result = model(batch, doubt)
     each = losses(result, batch, doubt)
     (gradient,) = torch.autograd.grad(each.sum(), result.said, retain_graph=True)
     sizes = (gradient.flatten(2) @ result.features.detach().float().flatten(2).mT).norm(dim=(1, 2))
-    return (each * (_LOUDEST * sizes.median() / (sizes + 1e-20)).clamp(max=1)).mean()
+    return (each * (_LOUDEST * sizes.sort().values[(len(sizes) - 1) // 2] / (sizes + 1e-20)).clamp(max=1)).mean()

@@ -11,6 +11,7 @@ from scipy import fft, ndimage
 from tilerestore.kernels.smoothing import fill_holes, smooth
 from tilerestore.model.noise import Grain
 from tilerestore.model.psf import excess_spread, widths
+from tilerestore.restoration.network import doubt
 from training import blurs, scans
 from training.pictures import Pictures, Random, field, log_uniform
 
@@ -50,6 +51,8 @@ class Example(NamedTuple):
     """The noise's power at each frequency, for a variance of 1."""
     traits: np.ndarray
     """The PSF's width and excess spread, and the correlation of neighbours' noise."""
+    doubt: np.ndarray
+    """It is the same throughout a batch, since the weights lean with it."""
 
 
 class Lesson(NamedTuple):
@@ -73,9 +76,9 @@ def draw_lesson(random: Random, progress: float) -> Lesson:
     return Lesson(float(random.choice(tolerances, p=[0.36, 0.38, 0.17, 0.09])))
 
 
-def batch(pictures: Pictures, random: Random, lesson: Lesson) -> Example:
+def batch(pictures: Pictures, scale: int, random: Random, lesson: Lesson) -> Example:
     size = SIZES[random.choice(len(SIZES), p=[each.share for each in SIZES])]
-    examples = [example(pictures, random, size, lesson) for _ in range(size.count)]
+    examples = [example(pictures, random, size, lesson) for _ in range(scale * size.count)]
     return Example(*(np.stack(each) for each in zip(*examples)))
 
 
@@ -145,7 +148,7 @@ def example(pictures: Pictures, random: Random, size: Size, lesson: Lesson) -> E
     colour = grain.power((side, side))[:, : side // 2 + 1] if grain else np.ones((side, side // 2 + 1))
     traits = [widths(taps[None])[0], excess_spread(taps[None])[0], grain.correlation if grain else 0]
     transfer = fft.rfft2(placed)[..., None].view(np.float32)
-    return Example(*map(np.float32, (*planes, transfer, colour, traits)))
+    return Example(*map(np.float32, (*planes, transfer, colour, traits, doubt(tolerance))))
 
 
 def _rim(taps: np.ndarray, side: int) -> int:
