@@ -21,6 +21,7 @@ from tilerestore.kernels.simd import (
     Vector,
     load,
     load_many,
+    prefetch,
     scratch,
     splat_many,
     store,
@@ -135,6 +136,13 @@ def _transform(strip: np.ndarray, radices: np.ndarray, turns: np.ndarray) -> Non
                 _BY_3(strip, first, last, length, turns)
 
 
+@helper
+def _fetch_pair(array: np.ndarray, at: tuple) -> None:
+    """The processor does not foresee reads that go down a column."""
+    prefetch(array, at)
+    prefetch(array[..., LANES:], at)
+
+
 @kernel
 def _down_columns(plane: Rows, radices: Ints1, places: Ints1, turns: Floats2, lines: Floats3) -> None:
     """Fill `lines` [group of frequencies, column, part and lane] with twice each column's half spectrum."""
@@ -147,6 +155,8 @@ def _down_columns(plane: Rows, radices: Ints1, places: Ints1, turns: Floats2, li
         for group in range(len(lines)):
             for lane in range(LANES):
                 k = group * LANES + lane
+                _fetch_pair(plane, (2 * k, x + _PAIR))
+                _fetch_pair(plane, (2 * k + 1, x + _PAIR))
                 a, b = load_many(strip, (places[k],), LANES, 2)
                 c, d = load_many(strip, (places[height - k],), LANES, 2)
                 store_many(squares, (lane,), LANES * LANES, (a + c, b - d, b + d, c - a))
@@ -167,6 +177,7 @@ def _along_rows(lines: Floats3, radices: Ints1, places: Ints1, turns: Floats2, g
         line = lines[group]
         _transform(line, radices, turns)
         for x in range(width):
+            _fetch_pair(lines, (group + 1, x))
             a, b = load_many(line, (places[x],), LANES, 2)
             if not filters:
                 store_many(gain, (0, group, x), gain.strides[0] // 4, (a * 0.5, b * 0.5))
@@ -179,6 +190,7 @@ def _along_rows(lines: Floats3, radices: Ints1, places: Ints1, turns: Floats2, g
         if filters:
             _transform(product, radices, turns)
             for x in range(width):
+                prefetch(gain, (0, group + 1, x))
                 b, a = load_many(product, (places[x],), LANES, 2)
                 store_many(line, (x,), LANES, (a, b))
 
@@ -194,6 +206,8 @@ def _up_columns(lines: Floats3, radices: Ints1, places: Ints1, turns: Floats2, p
                 store_many(squares, (n * LANES,), LANES, square)
             for lane in range(min(LANES, height // 2 + 1 - group * LANES)):
                 k = group * LANES + lane
+                _fetch_pair(plane, (2 * k, x))
+                _fetch_pair(plane, (2 * k + 1, x))
                 a, b, c, d = load_many(squares, (lane,), LANES * LANES, 4)
                 store_many(strip, (k,), LANES, (b + c, a - d))
                 store_many(strip, (height - k,), LANES, (c - b, a + d))

@@ -21,6 +21,7 @@ from tilerestore.kernels.simd import (
     load,
     load_many,
     maximum,
+    prefetch,
     scratch,
     splat_many,
     store,
@@ -116,6 +117,14 @@ def _multiply(inputs: np.ndarray, start: int, weights: np.ndarray, outputs: np.n
         store_many(outputs, (end + paired // LANES * _TILES,), LANES, sums)
 
 
+@helper
+def _fetch(values: np.ndarray, y: int, x: int) -> None:
+    """Ask for two rows of four pixels."""
+    for c in range(0, 4 * values.shape[2], simd.WIDEST):
+        prefetch(values, (y, x, c))
+        prefetch(values, (y + 1, x, c))
+
+
 @kernel
 def convolve(source: Floats3, weights: Floats3, before: float, floor: float, after: float, out: Floats3) -> None:
     """Set ``out = max(3 x 3 convolution + before * out, floor) + after * source``."""
@@ -133,6 +142,12 @@ def convolve(source: Floats3, weights: Floats3, before: float, floor: float, aft
                     at = 6 * n * read + c // LANES * _TILES + tile
                     store_many(spread, (at,), read * LANES, _spread(load_many(half, (6 * n,), LANES, 6)))
         for position in range(36):
+            # Memory is slower than the sums, so the next tiles are fetched meanwhile, two rows at a time.
+            ahead, rows = first + _TILES + position // 3, position % 3 * 2
+            y, x = ahead // across * 4 + rows, ahead % across * 4 + 1
+            _fetch(source, y, x + 1)
+            if rows:
+                _fetch(out, y - 1, x)
             _multiply(spread, position * read, weights[position], products, position * made)
         for tile in range(min(_TILES, count - first)):
             y, x = (first + tile) // across * 4 + 1, (first + tile) % across * 4 + 1
