@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,7 @@ from tilerestore.arrays import total
 from tilerestore.correction.mesh import Mesh
 from tilerestore.kernels import simd
 from tilerestore.kernels.jit import Floats1, Floats3, Ints1, Ints2, RowStack, helper, kernel
-from tilerestore.kernels.simd import LANES, Vector, load, load_many, scratch, store, store_many, unrolled
+from tilerestore.kernels.simd import LANES, Vector, load, load_many, prefetch, scratch, store, store_many, unrolled
 from tilerestore.window import Shape, Window
 
 Vectors = Sequence[Vector]
@@ -103,6 +104,7 @@ def _filter(
     taps, tilts, length = len(offsets), weights.shape[2] // _OUTPUTS, weights.shape[2] + statics.shape[2]
     left, slope, blended = scratch(length // LANES).ravel(), scratch(length // LANES).ravel(), scratch(length)
     tilt, tilt_slope = left[weights.shape[2] :], slope[weights.shape[2] :]
+    corner = offsets[-1] - centres[-1]
     for group in range(len(above)):
         for span in range(len(spans)):
             _mix_rows(weights, above[group], spans[span, 2], 1 - down[group], down[group], left, slope)
@@ -118,6 +120,11 @@ def _filter(
                         rows = load_many(planes, (first + centres[c],), pitch, _ROWS)
                         totals = _add_tap(totals, rows, _weights(left, slope, past, blended, tilts + c))
                     totals = _ramped(totals, middle, _weights(left, slope, past, blended, taps))
+                    for row in range(y + _ROWS, y + 2 * _ROWS):  # These are more streams than the CPU follows.
+                        for centre in centres:
+                            prefetch(planes, (row * pitch + x + centre + corner,))
+                        for output in range(_OUTPUTS):
+                            prefetch(out, (output, row - _ROWS, x + LANES))
                     for tap in range(taps):
                         rows = load_many(planes, (first + offsets[tap],), pitch, _ROWS)
                         totals = _add_tap(totals, rows, _weights(left, slope, past, blended, tap))
@@ -155,16 +162,17 @@ class FilterField:
         """Shape (*cells, channel)."""
         return self.mesh.values[..., -1]
 
-    @property
+    @functools.cached_property
     def colour_matrix(self) -> np.ndarray:
         """What the filter does to flat colours: the paper's static transform, (*cells, output, input)."""
         return self.weights.sum(tuple(range(-len(self.size), 0)), dtype=float)
 
-    def boost(self, frequency: float) -> np.ndarray:
-        """Return (*cells, axis): how much grey waves of this many radians a pixel are raised, along each long axis."""
+    @functools.cached_property
+    def boost(self) -> np.ndarray:
+        """Shape (*cells, axis): how much grey waves with a period of four pixels are raised, along each long axis."""
         grey = self.neutral().weights.mean(-len(self.size) - 2).sum(-len(self.size) - 1)
         axes = [axis for axis, side in enumerate(self.size) if side > 1] or [0]
-        waves = np.exp(1j * frequency * np.indices(self.size)[axes]).reshape(len(axes), -1)
+        waves = np.exp(0.5j * np.pi * np.indices(self.size)[axes]).reshape(len(axes), -1)
         return np.abs(grey.reshape(*grey.shape[: -len(self.size)], -1) @ waves.T)
 
     def mesh_of(self, values: np.ndarray) -> Mesh:

@@ -29,9 +29,7 @@ _CHANGED = 0.08  # Filters that change a response by less than this share are no
 
 def undone(chain: Chain) -> str:
     """Name what a chain really changes."""
-    sharpens = any(
-        np.quantile(np.abs(each.boost(np.pi / 2) - _resampling(chain)), 0.9) > _CHANGED for each in chain.filters
-    )
+    sharpens = any(np.quantile(np.abs(each.boost - _resampling(chain)), 0.9) > _CHANGED for each in chain.filters)
     mixes = any(np.abs(each.colour_matrix - np.eye(each.channels)).max() > _CHANGED for each in chain.filters)
     steps: dict[str, Any] = {"distortion": chain.warp, "offset": chain.offset, "blur": sharpens, "shading": chain.flat}
     steps["colour" if chain.filters[0].channels > 1 else "levels"] = mixes and not chain.keeps_colour

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
     from tilerestore.correction.corrector import Corrector
 
-_FREQUENCY = np.pi / 2  # Half of the Nyquist limit.
-
 
 def plot_warp(corrector: Corrector, *, ax: Axes | None = None) -> Axes:
     """Draw where the output's grid lines lie in the capture's frame."""
@@ -44,7 +42,7 @@ def plot_sharpness(corrector: Corrector, *, ax: Axes | None = None) -> Axes:
     points, usual = _points(corrector, 100), corrector.usual
     boost = np.ones(points.shape[:2])
     for each in usual.sharpening[len(usual.sharpening) // 2 :][:1] if isinstance(usual, Camera) else usual.filters:
-        boost = boost * each.mesh_of(each.boost(_FREQUENCY)).at(points).mean(-1)
+        boost = boost * each.mesh_of(each.boost).at(points).mean(-1)
     return _map(corrector, boost, "sharpening", ax)
 
 
