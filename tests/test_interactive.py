@@ -59,6 +59,15 @@ def test_saving_a_lazy_result_streams_it_or_points_to_out(tmp_path, huge, comput
         )
 
 
+def test_the_same_call_has_the_same_keys_and_no_other_does():
+    scan = da.from_array(photograph(128, 128), 64)
+    name = tr.restore(scan, MODEL).name
+    assert tr.restore(scan, MODEL).name == name
+    others = [tr.restore(each, MODEL) for each in (scan.T, scan + 1)] + [tr.restore(scan, MODEL.replace(noise=3))]
+    others += [tr.restore(scan, MODEL, **each) for each in ({"seed": 1}, {"strength": 0.5}, {"exclude": scan > 200})]
+    assert len({name, *(each.name for each in others)}) == 1 + len(others)
+
+
 def test_tasks_have_readable_names(tmp_path):
     lazy = tr.restore(tr.save_image(photograph(600, 60), tmp_path / "in.zarr"), MODEL, tile=512).data
     assert {key_split(key) for key in lazy.dask} == {"restore", "particles", "pixels", "settings", "source"}

@@ -38,11 +38,14 @@ class TileGraph:
     """Calls ``function(shared, window, fetchers, above, ...)`` for each tile.
 
     `fetchers` are callables that return each source's pixels, so that a task with nothing to do reads nothing.
-    `above` is what the call for the tile above returned, or `handed` of that.
+    `above` is what the call for the tile above returned, or `handed` of that. Without a `token`, no other graph
+    shares these tasks, as suits those that write.
     """
 
-    def __init__(self, job: Job, plan: Plan, function: Callable, shared: Any, handed: Callable | None = None) -> None:
-        token = uuid.uuid4().hex
+    def __init__(
+        self, job: Job, plan: Plan, function: Callable, shared: Any, handed: Callable | None = None, token: str = ""
+    ) -> None:
+        token = token or uuid.uuid4().hex
         self.name = f"{job.operation.name}-{token}"
         self.windows = tiles(job, plan.tile)
         self.keys = {index: (self.name, *index) for index in self.windows}

@@ -15,13 +15,14 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from tilerestore.io.axes import Dims
 from tilerestore.io.identity import pixel_hash
 from tilerestore.io.metadata import Metadata
-from tilerestore.io.raster import Layout, Raster
+from tilerestore.io.raster import ArrayRaster, Layout, Raster, View
 from tilerestore.tiling.copying import copy_job, needs_retiling
 from tilerestore.tiling.graph import GraphRaster, TileGraph
 from tilerestore.tiling.operation import Job, Operation, State
@@ -47,21 +48,31 @@ def lazy_outputs(job: Job, plan: Plan) -> list[da.Array]:
         DaskRaster(lazy_pixels(source), source.dims, source.metadata) if needs_retiling(job, source) else source
         for source in job.sources
     ]
+    token = tokenize(job.operation, job.outputs, plan.tile, list(map(_token, sources)))
     graph = TileGraph(
-        replace(job, sources=sources), plan, _step, (job.operation, dtypes), handed=operator.itemgetter(1)
+        replace(job, sources=sources), plan, _step, (job.operation, dtypes), operator.itemgetter(1), token
     )
     chunks = da.core.normalize_chunks(plan.tile, job.outputs[0].shape)
     upstream = [source.root.array for source in sources if isinstance(source.root, DaskRaster)]
     steps = HighLevelGraph.from_collections(graph.name, graph.tasks, upstream)
     arrays = []
     for output, dtype in enumerate(dtypes):
-        name = f"{('pixels', 'std')[output]}-{uuid.uuid4().hex}"
+        name = f"{('pixels', 'std')[output]}-{token}"
         picks = {(name, *index): Task((name, *index), _pick, TaskRef(key), output) for index, key in graph.keys.items()}
         layer = JobLayer(picks)
         layer.job, layer.output = job, output
         whole = HighLevelGraph({**steps.layers, name: layer}, {**steps.dependencies, name: {graph.name}})
         arrays.append(da.Array(whole, name, chunks, meta=np.empty((0,) * len(chunks), dtype)))
     return arrays
+
+
+def _token(source: Raster) -> str:
+    if isinstance(source, View):
+        return tokenize(_token(source.base), source.in_base(Window.whole(source.shape)), source.from_base)
+    if isinstance(source, DaskRaster):
+        return source.array.name
+    # A file may change under its name, and a cluster must then not answer with the old file's tiles.
+    return tokenize(source.pixels) if isinstance(source, ArrayRaster) else uuid.uuid4().hex
 
 
 def lazy_pixels(raster: Raster) -> da.Array:
