@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 
 .PHONY: demo test test-oldest lint
 
-demo: $(VENV)/installed
+demo: $(VENV)/usable
 	$(BIN)/tilerestore demo
 
 test: $(VENV)/installed
@@ -23,7 +23,12 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(VENV)/installed: pyproject.toml
+# The demo needs neither the extras nor the tools, and few of its libraries' modules.
+$(VENV)/usable: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --no-compile --editable .
+	touch $@
+
+$(VENV)/installed: $(VENV)/usable
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
