@@ -26,7 +26,7 @@ from scans import command, measure, scan
 import tilerestore as tr
 
 os.environ["NUMBA_NUM_THREADS"] = str(os.cpu_count())  # PyLops runs on one thread unless this is set.
-# We set these ourselves. Peers get them too, since they speed up any code that makes large arrays.
+# Our command line sets these. Peers get them too, since they speed up any code that makes large arrays.
 os.environ |= {
     "MALLOC_MMAP_THRESHOLD_": "16777216",
     "MALLOC_TRIM_THRESHOLD_": "134217728",

@@ -16,6 +16,7 @@ from tilerestore.cli import batch, correcting, demo, inspecting, restoring
 from tilerestore.cli.options import USUAL
 from tilerestore.cli.running import notices
 from tilerestore.errors import InputError, TilerestoreError
+from tilerestore.kernels.allocator import keep_freed_memory
 from tilerestore.version import __version__
 
 _GRACE_SECONDS = 4
@@ -65,6 +66,7 @@ def script() -> int:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # A file's name may be any bytes.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads do the work. BLAS's would only spin.
+    keep_freed_memory()
     gc.set_threshold(_OBJECTS_A_COLLECTION)
     try:
         return main()

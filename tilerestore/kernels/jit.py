@@ -26,7 +26,7 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
-from tilerestore.kernels.allocator import keep_freed_memory
+from tilerestore.kernels.allocator import expect_large_arrays
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -88,7 +88,7 @@ def cache_folder() -> Path:
 
 
 def _compile(function: Callable) -> Any:
-    keep_freed_memory()
+    expect_large_arrays()
     hints = get_type_hints(function, include_extras=True)
     names = inspect.signature(function).parameters
     signature = tuple(_SCALARS.get(hints[name]) or hints[name].__metadata__[0] for name in names)
