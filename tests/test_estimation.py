@@ -123,6 +123,15 @@ def test_blur_that_changes_becomes_a_map_and_sharp_parts_stay(cli, tmp_path, mon
     assert_allclose(tifffile.imread("a.tif"), result, atol=0.05)
 
 
+def test_a_large_picture_gets_a_map_only_where_its_blur_changes():
+    truth = np.tile(data.coins()[:300, :350], (4, 5)) * 1.0
+    assert len(tr.estimate_psf(recorded(truth, 1.5)).kernels) == 1
+    sigma = tr.estimate_psf(recorded(truth, tr.GaussianPSF([[0.9, 0.9, 0.9, 2.5, 2.5, 2.5]]))).sigma
+    half = sigma.shape[1] // 2
+    assert sigma[:, : half - 1].max() < 1.2
+    assert 1.8 < np.median(sigma[:, half + 1 :]) < 2.8
+
+
 def test_channels_that_differ():
     scan = np.stack([recorded(CAMERA, sigma) for sigma in (1.0, 1.0, 2.2)])
     red, _, blue = tr.estimate_psf(scan, channel_axis=0).channels

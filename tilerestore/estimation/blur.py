@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilerestore.estimation import pictures
+from tilerestore.estimation import pictures, width_map
 from tilerestore.estimation.edges import find_edges
 from tilerestore.estimation.light import Light, light_of, some
 from tilerestore.estimation.pictures import Guess, doubted
-from tilerestore.estimation.sampling import colour_channels, find_picture
-from tilerestore.estimation.sky import has_sky, is_star_field
+from tilerestore.estimation.sampling import colour_channels, find_picture, lattice_sample, plane_shape
+from tilerestore.estimation.sky import has_round_spots, has_sky
 from tilerestore.estimation.star_psf import star_psfs
 from tilerestore.estimation.stars import find_stars, widths
 from tilerestore.io.raster import Raster
@@ -21,6 +21,7 @@ from tilerestore.model.psf import PSF, GaussianPSF
 from tilerestore.model.sensors import Sensor
 
 _SIDE, _COUNT = 256, 16
+_LATTICE_SIDE, _LATTICE_COUNT = 128, 80
 _MEASURED = 0.05  # The tolerance of a PSF that was measured from things whose true shape is known.
 _LEAST_DISC = 1.1  # The disc that a narrower Gaussian stands for has no zeros to be told by.
 _TWO_TONES = 0.9
@@ -53,7 +54,7 @@ def measure_blur(raster: Raster, sensors: Sequence[Sensor], exclude: Raster | No
         return Blurring([guess.psf] * count, guess.how)
     sky = has_sky(light.calm, light.noise, sensors)
     stars = sky and find_stars(light.exposure, light.calm, light.noise, light.corners)
-    if stars and is_star_field(light.calm, light.noise, float(np.median(widths(stars.covariances))), sensors):
+    if stars and has_round_spots(light.calm, light.noise, float(np.median(widths(stars.covariances)))):
         points = light.corners[stars.points[:, 0]] + stars.points[:, 1:]
         psfs = [doubted(each, _MEASURED) for each in star_psfs(stars, points / image, light)]
         for psf, sensor in zip(psfs, sensors) if stars.soft_saturation else ():
@@ -70,13 +71,19 @@ def measure_blur(raster: Raster, sensors: Sequence[Sensor], exclude: Raster | No
         cells, verdict = pictures.judged(light.recorded, None)
     if verdict is not None and (found := pictures.with_zeros(verdict, light.calm)):
         return Blurring([found.psf] * count, found.how)
-    local = verdict and pictures.width_map(light.recorded, cells, verdict, image)
+    local = None
+    if verdict is not None and not pictures.is_sharp(verdict):  # Behind a sharp subject, blur is taken to be meant.
+        if light.recorded.shape == (1, *image):
+            local = width_map.map_whole(light.recorded[0], cells)
+        elif math.prod(plane_shape(raster.layout)) == 1 and width_map.may_differ(cells, len(light.recorded)):
+            lattice, sample = lattice_sample(raster, _LATTICE_SIDE, _LATTICE_COUNT, exclude)
+            local = width_map.map_lattice(light.grey(sample.values), lattice, verdict)
     scales = (
         pictures.channel_scales([pictures.judged(some(each), None)[1] for each in light.channels])
         if count > 1
         else [1.0]
     )
-    guesses = {each: pictures.mapped(local, each) if local else pictures.smooth_blur(verdict, each) for each in scales}
+    guesses = {each: local.guess(each) if local else pictures.smooth_blur(verdict, each) for each in scales}
     return Blurring([guesses[each].psf for each in scales], guesses[max(scales)].how)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ class Light(NamedTuple):
     """In the file's encoding, where noise is more even."""
     noises: np.ndarray
     noise: float
+    grey: Callable[[np.ndarray], np.ndarray]
+    """Makes more windows of the image into what `recorded` is."""
 
 
 def light_of(values: np.ndarray, sensors: Sequence[Sensor], top: float | None, corners: np.ndarray) -> Light:
@@ -47,10 +49,15 @@ def light_of(values: np.ndarray, sensors: Sequence[Sensor], top: float | None, c
     weights = 1 / np.maximum(np.median([each[:, ::4, ::4] for each in variances], axis=(1, 2, 3)), 1e-100)
     weights /= weights.sum()
     calm, noises = np.tensordot(weights, light, 1), np.sqrt(np.tensordot(weights**2, variances, 1))
-    usable = (values < (np.inf if top is None else top)).all(0)
-    recorded = np.where(usable, np.average(values, 0, np.square(min(levels) / np.array(levels))), np.nan)
-    channels, exposure = np.where(usable, light, np.nan), np.where(usable, calm, np.nan)
-    return Light(corners, channels, exposure, calm, recorded, noises, float(np.median(noises[:, ::4, ::4])))
+
+    def grey(values: np.ndarray) -> np.ndarray:
+        values = values[: len(levels)]
+        usable = (values < (np.inf if top is None else top)).all(0)
+        return np.where(usable, np.average(values, 0, np.square(min(levels) / np.array(levels))), np.nan)
+
+    lost = np.isnan(recorded := grey(values))
+    channels, exposure = np.where(lost, np.nan, light), np.where(lost, np.nan, calm)
+    return Light(corners, channels, exposure, calm, recorded, noises, float(np.median(noises[:, ::4, ::4])), grey)
 
 
 def some(windows: np.ndarray) -> np.ndarray:

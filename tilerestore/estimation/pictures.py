@@ -8,19 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore.estimation.network import FAMILIES, Cells, Verdict, attended, judge_all, judge_blur, read_cells
+from tilerestore.estimation.network import FAMILIES, Cells, Verdict, judge_all, read_cells
 from tilerestore.estimation.noise import measure_noise
 from tilerestore.estimation.spectrum import periodogram
 from tilerestore.estimation.zeros import find_disc, find_streak
 from tilerestore.kernels.smoothing import halved, smooth
 from tilerestore.model.named import DiscPSF, MoffatPSF, MotionPSF
 from tilerestore.model.psf import LARGEST, PSF, EllipticalPSF, GaussianPSF, sigma_of_width
-from tilerestore.window import Shape
 
 WIDEST = 3.0  # The estimator has seen few blurs wider than this, so it is shown those at a smaller scale.
 _FEWEST_CELLS = 16
 _SHARP = 0.55  # A width that is less than this is the pixels' own.
-_UNTOLD = 0.45  # With this much doubt, the estimator is only quoting the range that it was trained on.
+UNTOLD = 0.45  # With this much doubt, the estimator is only quoting the range that it was trained on.
 _CAUTION = 0.5  # Too wide a PSF does more harm than too narrow a one, so widths are cut by this share of their doubt.
 _ELONGATED = 0.3
 _KIND_DOUBT = 0.6  # The tolerance that a blur of quite another kind would need.
@@ -28,9 +27,6 @@ _HIDDEN_RANGE = 3  # How many times the range of the scan that of the scene may 
 _CLEAR_DISC, _CLEAR_STREAK = (0.15, 0.8), (0.005, 0.15)  # The gains at which each is believed, and is beyond doubt.
 _PLAIN_DISC = 0.35  # The gain that overrules a given Gaussian. True Gaussians reach 0.25.
 _TOLERANCES = (0.2, 0.06)
-_SEEN = (0.7, 1.0)  # Between these widths at a smaller scale, blur starts to be told from sharpness there.
-_DIFFERENT = 1.5  # How many times their doubt the parts must differ by. An evenly blurred subject reaches 1.4.
-_NODES, _REACH = 32, 28.0  # A map's most nodes along a side, and the least sigma in pixels that a node pools over.
 
 
 class Guess(NamedTuple):
@@ -106,8 +102,12 @@ def _outruns(light: np.ndarray, streak: MotionPSF) -> bool:
     return bool(steepest * streak.length > _HIDDEN_RANGE * np.ptp(np.quantile(light, [0.001, 0.999])))
 
 
-def _sigma(verdict: Verdict, scale: float) -> np.ndarray:
+def cautious(verdict: Verdict, scale: float) -> np.ndarray:
     return np.minimum(scale * verdict.width * np.exp(-_CAUTION * verdict.doubt), (LARGEST // 2) / 4)
+
+
+def is_sharp(verdict: Verdict, scale: float = 1.0) -> bool:
+    return bool(cautious(verdict, scale) < _SHARP)
 
 
 def is_elongated(verdict: Verdict) -> bool:
@@ -116,11 +116,11 @@ def is_elongated(verdict: Verdict) -> bool:
 
 def smooth_blur(verdict: Verdict | None, scale: float = 1.0) -> Guess:
     """Return the Gaussian, ellipse or Moffat profile that a verdict stands for, `scale` times as wide."""
-    if verdict is not None and _sigma(verdict, scale) < _SHARP:
+    if verdict is not None and is_sharp(verdict, scale):
         return no_blur("the scan is already sharp")
-    if verdict is None or verdict.doubt > _UNTOLD:
+    if verdict is None or verdict.doubt > UNTOLD:
         return no_blur("the blur cannot be told")
-    sigma = round(sigma_of_width(float(_sigma(verdict, scale))), 3)
+    sigma = round(sigma_of_width(float(cautious(verdict, scale))), 3)
     psf: PSF = GaussianPSF(sigma)
     family = FAMILIES[int(verdict.chances.argmax())]
     if is_elongated(verdict) and sigma < LARGEST / 16:
@@ -131,47 +131,12 @@ def smooth_blur(verdict: Verdict | None, scale: float = 1.0) -> Guess:
         psf = DiscPSF(round(min(2 * scale * float(verdict.width), LARGEST // 2), 2))
     elif family == "moffat":
         psf = MoffatPSF(round(1.6 * sigma, 3))  # With the usual wings, this averages as many pixels.
-    # Doubt about the blur's kind counts as well as doubt about its width.
-    tolerance = np.clip(math.hypot(verdict.doubt, _KIND_DOUBT * (1 - verdict.chances.max())), 0.1, _UNTOLD)
-    return Guess(doubted(psf, tolerance), "the picture's edges and texture")
+    return Guess(doubted(psf, tolerance_of(verdict)), "the picture's edges and texture")
 
 
-def width_map(windows: np.ndarray, cells: Cells, overall: Verdict, image: Shape) -> Verdict | None:
-    """Return a map of verdicts, if the sample is the whole image and its parts differ by more than their doubt.
-
-    Behind a subject that is quite sharp, blur is taken to be meant.
-    """
-    if windows.shape[1:] != image or len(windows) > 1 or min(image) < 4 * _REACH or _sigma(overall, 1) < _SHARP:
-        return None
-    local, window = _local_verdicts(cells, 1, image), windows[0]
-    for scale in (2, 4):
-        # A wide disc lets some fine detail through, which passes for sharpness until the picture is made smaller.
-        window = halved(window)
-        coarse = _local_verdicts(read_cells(window[None]), scale, image)
-        share = np.interp(coarse.width, _SEEN, [0, 1]) * (scale * coarse.width > local.width)
-        width, doubt = (
-            local.width + share * (scale * coarse.width - local.width),
-            local.doubt + share * (coarse.doubt - local.doubt),
-        )
-        local = local._replace(width=width, doubt=doubt)
-    weights, logs = local.doubt**-2.0, np.log(local.width)
-    spread = np.average(np.square(logs - np.average(logs, weights=weights)), weights=weights)
-    return local if spread > _DIFFERENT**2 * np.average(local.doubt**2, weights=weights) else None
-
-
-def mapped(local: Verdict, scale: float) -> Guess:
-    sigmas = np.vectorize(sigma_of_width)(_sigma(local, scale))
-    return Guess(doubted(GaussianPSF(sigmas.round(2)), _UNTOLD), "each part's edges and texture, since they differ")
-
-
-def _local_verdicts(cells: Cells, scale: int, image: Shape) -> Verdict:
-    reach = max(_REACH, max(image) / _NODES)
-    nodes = [(np.arange(count := round(side / reach)) + 0.5) * side / count for side in image]
-    distances = (each[:, None] - scale * at for each, at in zip(nodes, cells.places[:, 1:].T))
-    down, across = (np.exp(-0.5 * np.square(each / reach)).astype(np.float32) for each in distances)
-    features, heads = np.hstack([attended(cells), cells.attention]), cells.attention.shape[1]
-    sums = np.stack([(across * row) @ features for row in down])
-    return judge_blur(sums[..., :-heads], sums[..., -heads:])
+def tolerance_of(verdict: Verdict) -> float:
+    """Doubt about the blur's kind counts as well as doubt about its width."""
+    return float(np.clip(math.hypot(verdict.doubt, _KIND_DOUBT * (1 - verdict.chances.max())), 0.1, UNTOLD))
 
 
 def channel_scales(verdicts: Sequence[Verdict | None]) -> list[float]:

@@ -54,6 +54,16 @@ def spread_sample(raster: Raster, side: int, count: int, exclude: Raster | None 
     return _read(raster, [_in_plane(raster, number) + place for number in planes for place in places], exclude)
 
 
+def lattice_sample(raster: Raster, side: int, count: int, exclude: Raster | None = None) -> tuple[Shape, Sample]:
+    """Cut the first plane into about `count` equal cells. Return their layout, and a window in each, row by row."""
+    shape = np.array(raster.shape[-2:])
+    size = np.minimum(side, shape)
+    lattice = np.clip(np.rint(shape * math.sqrt(count / shape.prod())), 1, np.minimum(shape // size, count)).astype(int)
+    corners = ((np.argwhere(np.ones(lattice)) + 0.5) * shape / lattice - size / 2).astype(int)
+    windows = [_in_plane(raster, 0) + Window.whole(size.tolist()).shift(corner) for corner in corners.tolist()]
+    return tuple(lattice.tolist()), _read(raster, windows, exclude)
+
+
 def find_picture(
     raster: Raster, side: int, count: int, exclude: Raster | None = None, plane: int | None = None
 ) -> Sample:

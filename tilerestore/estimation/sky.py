@@ -34,12 +34,10 @@ def has_sky(windows: np.ndarray, noise: float, sensors: Sequence[Sensor]) -> boo
     return bool(above.max() > 3 * noise and bright > _LOPSIDED * dark)
 
 
-def is_star_field(windows: np.ndarray, noise: float, width: float, sensors: Sequence[Sensor]) -> bool:
-    """Tell whether there is a sky, whose brightest spots are mostly round and about as wide as a PSF's sigma."""
+def has_round_spots(windows: np.ndarray, noise: float, width: float) -> bool:
+    """Tell whether the brightest spots are mostly round and about as wide as a PSF's sigma."""
     from scipy import ndimage
 
-    if not has_sky(windows, noise, sensors):
-        return False
     sigma = max(width, 1.5)  # A plate swells its bright stars.
     strength = ndimage.gaussian_filter(windows, (0, 2, 2)) - ndimage.uniform_filter(windows, (1, 25, 25))
     if not len(points := peaks(strength, 1.5 * noise, 7, 3, _BRIGHTEST)):

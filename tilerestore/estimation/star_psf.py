@@ -29,14 +29,14 @@ def star_psfs(stars: Stars, places: np.ndarray, light: Light) -> list[PSF]:
         core, gaussian = (widths(fit_stars(light.calm, bright, sigma, each).covariances) for each in (beta, None))
         covariances = covariances * np.median(core / gaussian) ** 2
     if len(light.channels) == 1:
-        return [_psf(covariances, places, beta)]
+        return [_psf(covariances, stars.weights, places, beta)]
     own = [widths(fit_stars(each, bright, sigma, None).covariances) for each in (light.calm, *light.channels)]
-    return [_psf(covariances * np.median(each / own[0]) ** 2, places, beta) for each in own[1:]]
+    return [_psf(covariances * np.median(each / own[0]) ** 2, stars.weights, places, beta) for each in own[1:]]
 
 
-def _psf(covariances: np.ndarray, places: np.ndarray, beta: float | None) -> PSF:
+def _psf(covariances: np.ndarray, weights: np.ndarray, places: np.ndarray, beta: float | None) -> PSF:
     """Return a grid if a smooth change predicts held-out stars, and an ellipse if the stars are clearly not round."""
-    usual = np.median(covariances, axis=0)
+    usual = np.quantile(covariances, 0.5, axis=0, weights=weights, method="inverted_cdf")
     if len(places) >= _STARS_FOR_A_GRID and np.ptp(places, axis=0).min() > 0.5:
         terms, half = _quadratic(places), np.arange(len(places)) % 2 == 0
         left = [

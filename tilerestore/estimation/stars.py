@@ -12,6 +12,7 @@ from tilerestore.model.shapes import falling
 
 _MOST, _FEWEST = 1500, 5
 _USED, _NEIGHBOURS = 200, 20
+_FINEST = 0.02  # However bright a star is, its neighbours and its sampling leave this error in its width.
 _STELLAR = 1.12  # How much wider than the narrow spots around it a star may be.
 
 
@@ -20,6 +21,8 @@ class Stars(NamedTuple):
 
     points: np.ndarray
     covariances: np.ndarray
+    weights: np.ndarray
+    """How well each covariance is known."""
     soft_saturation: float | None
     """The exposure above which stars grow wider rather than brighter, if they do."""
 
@@ -115,4 +118,5 @@ def find_stars(exposure: np.ndarray, calm: np.ndarray, noise: float, corners: np
     kept = used[
         np.abs(np.log(sizes[used] / narrow)) < math.log(_STELLAR) + 2 * noise / np.maximum(heights[used], noise)
     ]
-    return Stars(points[kept], covariances[kept], level) if len(kept) >= _FEWEST else None
+    weights = 1 / (np.square(noise / np.maximum(heights[kept], noise)) + _FINEST**2)
+    return Stars(points[kept], covariances[kept], weights, level) if len(kept) >= _FEWEST else None

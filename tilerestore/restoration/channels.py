@@ -12,7 +12,7 @@ import numpy as np
 from tilerestore.arrays import ranked
 from tilerestore.estimation.network import Cells, read_cells
 from tilerestore.estimation.noise import check_measurable, measure_noise, noise_grain, noise_level
-from tilerestore.estimation.sky import is_star_field
+from tilerestore.estimation.sky import has_round_spots, has_sky
 from tilerestore.io.raster import Layout
 from tilerestore.kernels.smoothing import fill_holes, smooth
 from tilerestore.model.degradation import Degradation
@@ -43,6 +43,8 @@ class Channel:
     """The scan's contrast. Solvers count exposure in this unit, so that channels can be mixed."""
     noise_power: float
     """The noise's mean variance, as exposure."""
+    noise_share: float
+    """The noise's part in the power of the scan's fine detail."""
 
     def spread(self, clean: np.ndarray) -> np.ndarray | float:
         """Return the noise's standard deviation about these recorded values."""
@@ -106,6 +108,7 @@ def measure(model: Degradation, windows: np.ndarray, layout: Layout) -> Measured
         usual=float(clean.mean()),
         unit=unit,
         noise_power=noise_power,
+        noise_share=_power_of_two(noise_power / (noise_power + float(np.mean(np.square(detail)))) + 1e-9),
     )
     return Measured(channel, noise is model.noise, cells, recorded, detail, noises.ravel())
 
@@ -116,7 +119,8 @@ def shows_stars(found: Sequence[Measured]) -> bool:
     light = np.mean([each.channel.sensor.expose(each.recorded) / noise for each, noise in zip(found, noises)], 0)
     level = np.mean([np.median(each.noise[::16]) / noise for each, noise in zip(found, noises)])
     width = float(np.median(found[0].channel.psf.widths))
-    return is_star_field(light, float(level), width, [each.channel.sensor for each in found])
+    sensors = [each.channel.sensor for each in found]
+    return has_sky(light, float(level), sensors) and has_round_spots(light, float(level), width)
 
 
 def apart(found: Sequence[Measured]) -> tuple[list[Channel], list[Colours]]:
