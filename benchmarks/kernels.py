@@ -43,7 +43,7 @@ def seconds_in(name, run):
 
 def layer_operations():
     """A pixel's share of the guide's 3 x 3 layers in Winograd's form, which takes 36 products for 16 pixels."""
-    layers = {2: (16 * 32, 32 * 16), 4: (48 * 48, 48 * 48), 8: (64 * 64,)}
+    layers = {2: (16 * 32, 32 * 16), 4: (48 * 48,), 8: (64 * 64,)}
     return STAGES * sum(2 * sum(pairs) * 36 / 16 / step**2 for step, pairs in layers.items())
 
 
@@ -61,8 +61,8 @@ def stack_operations(size, height=4):
 
 def main():
     random = np.random.default_rng(0)
-    blur, wide = Filter(random.random((9, 9))), simd.filled(random.random((SIDE + 52, SIDE + 52)))
-    gaussian, large = Filter(gaussian_taps(2)), Filter(random.random((53, 53)))
+    blur, wide = Filter(random.random((9, 9))), simd.filled(random.random((SIDE + 16, SIDE + 16)))
+    gaussian = Filter(gaussian_taps(2))
     out = simd.empty(SIDE, SIDE)
     chart = np.asarray(tr.make_chart((SIDE, SIDE)), np.float32)
     capture = chart + random.normal(size=chart.shape).astype(np.float32)
@@ -71,13 +71,15 @@ def main():
         options = {"size": 7, "cell": 64, "register": False, "regularize": False, "stages": (), "channel_axis": -1}
         return tr.fit_corrector(references=[chart], captures=[capture], **options)
 
-    corrector = fit()
+    def restore():
+        return tr.restore(scan, MODEL)
+
+    corrector, scan = fit(), tr.degrade(chart[..., 0], MODEL)
     cases = {
         "Convolution, 9 x 9": ("_correlate", 2 * 81, lambda: blur(wide[:520, :520], out)),
         "Separable convolution, 17 x 17": ("_correlate_separable", 4 * 17, lambda: gaussian(wide[:528, :528], out)),
-        "Tiled FFT, 53 x 53": ("_convolve", 5 * 16 + 3, lambda: large(wide, out)),
-        "Particle scan": ("scan_rows", scan_operations(16, 5), lambda: tr.restore(capture[..., 0], MODEL)),
-        "The guide's 3 x 3 layers": ("convolve", layer_operations(), lambda: tr.restore(capture[..., 0], MODEL)),
+        "Particle scan": ("scan_rows", scan_operations(16, 5), restore),
+        "The guide's 3 x 3 layers": ("convolve", layer_operations(), restore),
         "Corrector's filter, 7 x 7 x 3": ("_filter", 2 * 147 * 3, lambda: corrector.apply(capture, channel_axis=-1)),
         "Corrector's normal equations": ("_accumulate", 2 * stack_operations(7), fit),  # It fits twice.
     }

@@ -13,6 +13,7 @@ from tilerestore.kernels import fourier, layers, simd
 from tilerestore.kernels.filters import Filter
 from tilerestore.kernels.jit import Floats2, Rows, kernel
 from tilerestore.kernels.simd import LANES, exp, load, maximum, minimum, sqrt, store
+from tilerestore.kernels.smoothing import smooth
 from tilerestore.restoration import ensemble
 from tilerestore.restoration.data_step import Sweeps
 from tilerestore.restoration.lanes import from_lanes, to_lanes
@@ -92,6 +93,12 @@ def test_the_fft_is_a_periodic_convolution(shape):
     assert_allclose(result, ndimage.convolve(plane.astype(float), taps, mode="wrap"), atol=1e-5)
 
 
+@given(height=st.integers(1, 30), width=st.integers(1, 40), sigma=st.sampled_from([0.1, 1.0, 5.0]))
+def test_smoothing_mirrors_the_edges(height, width, sigma):
+    image = noise(height, width)
+    assert_allclose(smooth(image, sigma), ndimage.gaussian_filter(image, sigma, truncate=2.5), atol=1e-5)
+
+
 def tensor(values):
     made = layers.tensor(*values.shape)
     layers.inside(made)[...] = values
@@ -111,7 +118,9 @@ def test_a_winograd_layer_is_a_correlation(inputs, outputs, after):
 def test_a_mixing_layer_changes_size(scale):
     source, weights = noise(16, 40, 32), noise(48, 32, 1, 1)
     before = noise(int(16 * scale), int(40 * scale), 48, seed=1)
-    resized = {0.5: source.reshape(8, 2, 20, 2, 32).mean((1, 3)), 1: source, 2: source.repeat(2, 0).repeat(2, 1)}[scale]
+    resized = {0.5: abs(source).reshape(8, 2, 20, 2, 32).mean((1, 3)), 1: source, 2: source.repeat(2, 0).repeat(2, 1)}[
+        scale
+    ]
     layers.mix(tensor(source), layers.prepared(weights), 1, 0, out := tensor(before))
     assert_allclose(layers.inside(out), np.maximum(resized @ weights[..., 0, 0].T + before, 0), atol=2e-5)
 

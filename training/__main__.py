@@ -12,7 +12,7 @@ from PIL import Image
 from tilerestore.kernels.layers import WEIGHTS
 from training.batches import Batches
 from training.layers import Layer
-from training.loop import Descent, train
+from training.loop import train
 from training.pictures import Pictures
 
 
@@ -22,11 +22,7 @@ def main() -> None:
     parser.add_argument("photographs", type=Path, help="a folder of sharp colour photographs")
     parser.add_argument("--steps", type=int, help="by default, as many as the shipped weights had")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--device", type=torch.device, default="cpu", help="cpu or cuda")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--workers", type=int, default=1, help="processes that draw examples")
-    parser.add_argument("--batch", type=int, default=1, help="a batch's pixels, in units of about 50,000")
-    parser.add_argument("--uses", type=int, default=1, help="how many steps each batch serves")
     parser.add_argument(
         "--bfloat16", action="store_true", help="twice as fast on a CPU that has it, and slow on others"
     )
@@ -42,19 +38,16 @@ def main() -> None:
     torch.set_num_threads(given.threads)
     Layer.kind = torch.bfloat16 if given.bfloat16 else torch.float32
     torch.set_flush_denormal(True)
-    torch.backends.cudnn.benchmark = True
     torch.manual_seed(given.seed)
     module = importlib.import_module(f"training.{given.network}")
-    model, steps = module.Model().to(given.device), given.steps or module.STEPS
+    model, steps = module.Model(), given.steps or module.STEPS
     for folder in (given.checkpoints, given.out):
         folder.mkdir(parents=True, exist_ok=True)
     checkpoint = given.checkpoints / f"{given.network}-{steps}-{given.seed}.pt"
-    draw = functools.partial(module.draw, Pictures(paths, given.seed), given.batch)
-    batches = Batches(draw, steps, given.seed, given.uses, given.workers, given.device)
-    batches[0]  # Kernels are compiled once, and not by every worker.
-    train(Descent(model, module.loss), batches.starting_at, steps, checkpoint)
+    draw = functools.partial(module.draw, Pictures(paths, given.seed))
+    train(model, module.loss, Batches(draw, steps, given.seed), checkpoint)
     # The layers lose nothing at half precision, and are nearly all of the file.
-    values = {name: each.half() if each.ndim == 4 else each for name, each in model.cpu().state_dict().items()}
+    values = {name: each.half() if each.ndim == 4 else each for name, each in model.state_dict().items()}
     np.savez(given.out / f"{given.network}.npz", **{name: each.numpy() for name, each in values.items()})
 
 

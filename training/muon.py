@@ -9,10 +9,10 @@ _DECAY, _MOMENTUM = 0.015, 0.95
 class Muon(torch.optim.Optimizer):
     """PyTorch's own takes only matrices, one at a time. This takes the layers of each shape together."""
 
-    def __init__(self, weights: list[Tensor], rate: Tensor) -> None:
+    def __init__(self, weights: list[Tensor]) -> None:
         shapes = dict.fromkeys(weight.shape for weight in weights)
         groups = [{"params": [each for each in weights if each.shape == shape]} for shape in shapes]
-        super().__init__(groups, {"lr": rate})
+        super().__init__(groups, {"lr": 0})
 
     @torch.no_grad()
     def step(self) -> None:

@@ -4,7 +4,10 @@ import functools
 
 import numpy as np
 
+from tilerestore.kernels import simd
 from tilerestore.kernels.filters import Filter, gaussian_taps
+from tilerestore.kernels.jit import Rows, kernel
+from tilerestore.kernels.simd import LANES, load, store
 from tilerestore.window import Shape
 
 
@@ -13,10 +16,30 @@ def _smoother(sigma: float) -> Filter:
     return Filter(gaussian_taps(sigma, reach=2.5))
 
 
+@kernel
+def _mirror(margin: int, image: Rows) -> None:
+    """Fill an image's margin with the mirror image of what is inside it, as often as that takes."""
+    height, width = len(image) - 2 * margin, image.shape[1] - 2 * margin
+    for step in range(margin):
+        back = 2 * (step % width) + 1
+        for y in range(margin, margin + height):
+            image[y, margin - 1 - step] = image[y, margin - 1 - step + back]
+            image[y, margin + width + step] = image[y, margin + width + step - back]
+    for step in range(margin):
+        back = 2 * (step % height) + 1
+        for x in range(0, image.shape[1], LANES):
+            store(image, (margin - 1 - step, x), load(image, (margin - 1 - step + back, x)))
+            store(image, (margin + height + step, x), load(image, (margin + height + step - back, x)))
+
+
 def smooth(image: np.ndarray, sigma: float) -> np.ndarray:
     """Return a Gaussian local mean of the same shape, mirroring the edges."""
     smoother = _smoother(sigma)
-    return smoother(np.pad(image, len(smoother.taps) // 2, "symmetric"))
+    margin = len(smoother.taps) // 2
+    padded = simd.empty(*(side + 2 * margin for side in image.shape))
+    padded[margin : margin + len(image), margin : margin + image.shape[1]] = image
+    _mirror(margin, padded)
+    return smoother(padded)
 
 
 def halved(image: np.ndarray) -> np.ndarray:
@@ -27,9 +50,14 @@ def halved(image: np.ndarray) -> np.ndarray:
     return (rows[:, ::2] + rows[:, 1::2]) * np.float32(0.25)
 
 
+def repeated(image: np.ndarray) -> np.ndarray:
+    """Make each pixel 2 x 2. `numpy.repeat` is slow along a row."""
+    return np.stack([image, image], -1).reshape(len(image), -1).repeat(2, 0)
+
+
 def doubled(image: np.ndarray, shape: Shape) -> np.ndarray:
     """Undo `halved`, smoothly."""
-    return smooth(image.repeat(2, 0).repeat(2, 1)[: shape[0], : shape[1]], 1.0)
+    return smooth(repeated(image)[: shape[0], : shape[1]], 1.0)
 
 
 def widely(image: np.ndarray, sigma: float = 3.0) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,24 +54,23 @@ class Blur:
             _add_product(blurred, term.share, out[term.box.within(self.window)])
         return out
 
-    def local(self, values: np.ndarray) -> np.ndarray | float:
-        """Blend one number for each kernel of the PSF by its share, at each pixel of the scene."""
-        if len(self.terms) == 1:
-            return float(values[self.terms[0].number])
-        blended = np.zeros(self.window.shape, np.float32)
-        for term in self.terms:
-            blended[term.box.within(self.window)] += float(values[term.number]) * np.asarray(term.share)
-        return self.scene.take(blended, self.window, "edge")
+    def lattice(self, step: int) -> list[np.ndarray]:
+        """Return the middle row and column of each `step` of the scene's."""
+        return [np.arange(start + step // 2, stop, step) for start, stop in zip(self.scene.start, self.scene.stop)]
+
+    def shares_at(self, rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[int, tuple[slice, ...], Any]]:
+        """For a grid of the image's pixels, yield each kernel's number, the part that it reaches, and its shares."""
+        at = [p.clip(a, b - 1) for p, a, b in zip((rows, columns), self.window.start, self.window.stop)]
+        for number, _, box, share in self.terms:
+            part = tuple(slice(*np.searchsorted(p, ends)) for p, ends in zip(at, zip(box.start, box.stop)))
+            y, x = (p[inside] - start for p, inside, start in zip(at, part, box.start))
+            yield number, part, np.float32(1) if share is None else share[y][:, x]
 
     def blend(self, values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Blend one value or array for each kernel of the PSF by its share, at a grid of the image's pixels."""
         blended = np.zeros((len(rows), len(columns), *values.shape[1:]), np.float32)
-        at = [p.clip(a, b - 1) for p, a, b in zip((rows, columns), self.window.start, self.window.stop)]
-        for term in self.terms:
-            inside = [(p >= a) & (p < b) for p, a, b in zip(at, term.box.start, term.box.stop)]
-            picked = np.ix_(*(p[keep] - a for p, keep, a in zip(at, inside, term.box.start)))
-            shares = np.ones((1, 1), np.float32) if term.share is None else term.share[picked]
-            blended[np.ix_(*inside)] += np.multiply.outer(shares, values[term.number].astype(np.float32))
+        for number, part, shares in self.shares_at(rows, columns):
+            blended[part] += np.multiply.outer(shares, values[number].astype(np.float32))
         return blended
 
     def _term(self, index: int, share: np.ndarray | None) -> Term:

@@ -13,10 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore.arrays import look_up, total
 from tilerestore.kernels import simd
 from tilerestore.kernels.simd import LANES, WIDEST
-from tilerestore.kernels.smoothing import doubled, halved, smooth
+from tilerestore.kernels.smoothing import doubled, halved, repeated, smooth
 from tilerestore.model.prior import ARPrior
 from tilerestore.model.psf import PSF
 from tilerestore.restoration import ensemble
@@ -34,6 +33,7 @@ _TAPER = np.outer([0.76, 1, 0.76], [0.76, 1, 0.76]).astype(np.float32)
 _PHOTOGRAPH = (0.45, -0.1, 0.4, 0.15)  # The coefficients of a spectrum that falls as the square of the frequency.
 _MOST_MEMORY = 0.7  # Coefficients that sum to more spread an error further than the update can take it back.
 _LOG_VARIANCES = (-8.0, 6.0)  # Of the guide's variance over the noise's: the range that innovations are tabulated over.
+_ENTRIES = 4096  # So many that the nearest will do.
 _EXCESS = 3.0  # A residual with this many times the power of the noise is half believed.
 _UNSEEN = np.float32(1e25)
 _NEWS = 0.03  # The guide has used the recorded pixels once, so only this share of what it left is news.
@@ -101,17 +101,13 @@ class Filter:
         """Return the innovations that leave a spread of `std`, and the precision, lowered where none could."""
         variance = smooth(halved(np.square(std)), 1.0)
         wanted = np.log(variance * smooth(halved(precision), 1.0) + np.float32(1e-30))
-        cores = lead.channel.psf.core(self.radius, self.radius)
-        terms = [
-            (term, _table(cores[term.number].tobytes(), self.radius, self._prior, self.particles))
-            for term in lead.blur.terms
-        ]
-        chosen = [(np.eye(len(cores))[term.number], table) for term, table in terms]
-        shares = [np.broadcast_to(lead.blur.local(own), std.shape)[::2, ::2].astype(np.float32) for own, _ in chosen]
-        scale, loosening = (
-            total(share * look_up(table[part], wanted, _LOG_VARIANCES) for share, (_, table) in zip(shares, chosen))
-            for part in (0, 1)
-        )
+        least, most = _LOG_VARIANCES
+        entries = ((wanted.clip(least, most) - least) * ((_ENTRIES - 1) / (most - least)) + 0.5).astype(np.intp)
+        cores, (scale, loosening) = lead.channel.psf.core(self.radius, self.radius), np.zeros((2, *wanted.shape), "f")
+        for number, part, shares in lead.blur.shares_at(*lead.blur.lattice(2)):
+            tables = _table(cores[number].tobytes(), self.radius, self._prior, self.particles)
+            for out, table in zip((scale, loosening), tables):
+                out[part] += shares * table.take(entries[part], mode="clip")
         return std * doubled(scale, std.shape), precision * doubled(loosening, std.shape)
 
 
@@ -125,7 +121,7 @@ def _precision(observation: Observation, variance: np.ndarray) -> np.ndarray:
 def _news(residual: np.ndarray, precision: np.ndarray) -> np.ndarray:
     """Where the guide left far more than noise, it has found the model wrong, and the scan must not overrule it."""
     excess = smooth(halved(np.square(residual) * precision), 2.0) / np.float32(_EXCESS)
-    return residual * (np.float32(_NEWS) / (1 + np.square(excess))).repeat(2, 0).repeat(2, 1)
+    return residual * repeated(np.float32(_NEWS) / (1 + np.square(excess)))
 
 
 def _rows(first: int, stop: int, left: int, radius: int) -> Window:
@@ -160,7 +156,7 @@ def _scan_lanes(
         rings[some] = ring
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(128)
 def _table(core: bytes, radius: int, prior: tuple, particles: int) -> np.ndarray:
     """Return, over `_LOG_VARIANCES`, the innovation for a spread of 1, and the share of the precision that allows it.
 
@@ -181,7 +177,7 @@ def _table(core: bytes, radius: int, prior: tuple, particles: int) -> np.ndarray
     innovations = logs[-rows.start[1] :][: WIDEST * LANE_WIDTH].reshape(WIDEST, -1).mean(1)
     # Under a narrow PSF the data cap the spread. A guide that is less sure than that doubts the data.
     rising = np.append(True, np.cumprod(np.diff(spreads) > 0.5 * np.diff(innovations))).astype(bool)
-    wanted = np.linspace(*_LOG_VARIANCES, 57)
+    wanted = np.linspace(*_LOG_VARIANCES, _ENTRIES)
     scale = np.exp(np.interp(wanted, spreads[rising], (innovations - spreads)[rising]) / 2)
     return np.array([scale, np.exp(np.minimum(spreads[rising][-1] - wanted, 0))], np.float32)
 

@@ -62,7 +62,8 @@ def solve(observation: Observation) -> Points:
     )
     # An aperture a few PSFs wide must hold what it held in the scan, so stars keep their wings.
     wings = Blur(psf.wings, back.window, observation.image)
-    core = (1 - wings.local(psf.wings.kernels.sum((1, 2)))) * smooth(light, min(max(_SPREAD, 0.3 * width), width))
+    in_wings = wings.blend(psf.wings.kernels.sum((1, 2)), *wings.lattice(1))
+    core = (1 - in_wings) * smooth(light, min(max(_SPREAD, 0.3 * width), width))
     fitted, shown = background + light, background + core + frame.take(wings.forward(light), wings.window, "edge")
     seen = np.where(observation.evidence.known, scan - observation.residual(fitted) + observation.misfit(fitted), shown)
     offset = np.mean([ndimage.center_of_mass(each) for each in psf.kernels], 0) - psf.radius
