@@ -23,10 +23,10 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The demo needs neither the extras nor the tools, and few of its libraries' modules.
+# The demo needs neither the extras nor the tools.
 $(VENV)/usable: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile --editable .
+	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
 $(VENV)/installed: $(VENV)/usable

@@ -10,9 +10,8 @@ import torch
 from PIL import Image
 
 from tilerestore.kernels.layers import WEIGHTS
-from training.batches import Batches
 from training.layers import Layer
-from training.loop import train
+from training.loop import Batches, train
 from training.pictures import Pictures
 
 

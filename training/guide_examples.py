@@ -10,7 +10,7 @@ from scipy import fft, ndimage
 
 from tilerestore.kernels.smoothing import fill_holes, smooth
 from tilerestore.model.noise import Grain
-from tilerestore.restoration import network
+from tilerestore.model.psf import excess_spread, widths
 from training import blurs, scans
 from training.pictures import Pictures, Random, field, log_uniform
 
@@ -48,10 +48,8 @@ class Example(NamedTuple):
     """The stated PSF's spectrum, with its real and imaginary parts along the last axis."""
     colour: np.ndarray
     """The noise's power at each frequency, for a variance of 1."""
-    correlation: np.ndarray
-    """Of neighbours' noise."""
-    terms: np.ndarray
-    """As `network.terms` gives them. The doubt is the same throughout a batch, since the weights lean with it."""
+    traits: np.ndarray
+    """The PSF's width and excess spread, and the correlation of neighbours' noise."""
 
 
 class Lesson(NamedTuple):
@@ -63,16 +61,16 @@ class Lesson(NamedTuple):
     weaves: float = 0.07
     clipped: float = 0.15
     encoded: float = 0.3
-    shaken: float = 0.22
+    shaken: float = 0.14
     """These four are about the shares of examples with a weave, with clipping, with a gamma and with camera shake."""
 
 
 def draw_lesson(random: Random, progress: float) -> Lesson:
     """Plain batches teach fastest what pictures look like, so training begins with them."""
-    if random.random() < max(1 - progress / 0.15, 0.15):
+    if random.random() < max(1 - progress / 0.2, 0.22):
         return Lesson(0.0, is_plain=True)
     tolerances = [0, 0.2, random.uniform(0.02, 0.2), random.uniform(0.2, 0.45)]
-    return Lesson(float(random.choice(tolerances, p=[0.2, 0.4, 0.3, 0.1])))
+    return Lesson(float(random.choice(tolerances, p=[0.36, 0.38, 0.17, 0.09])))
 
 
 def batch(pictures: Pictures, random: Random, lesson: Lesson) -> Example:
@@ -145,12 +143,9 @@ def example(pictures: Pictures, random: Random, size: Size, lesson: Lesson) -> E
         np.exp(np.maximum(random.uniform(0, 1.5) + 0.4 * field(random, side // 2, 6), 0) * (kind == "colour")),
     )
     colour = grain.power((side, side))[:, : side // 2 + 1] if grain else np.ones((side, side // 2 + 1))
-    scan, noise = planes[2:4]
-    # A run takes this share from a sample of the whole scan, and each part of it has another.
-    share = np.mean(noise**2) / np.mean(noise**2 + (scan - smooth(scan, network.BASE_SIGMA)) ** 2)
-    terms = network.terms(taps, network.doubt(tolerance), share * math.exp(random.normal(0, 1.3)))
+    traits = [widths(taps[None])[0], excess_spread(taps[None])[0], grain.correlation if grain else 0]
     transfer = fft.rfft2(placed)[..., None].view(np.float32)
-    return Example(*map(np.float32, (*planes, transfer, colour, grain.correlation if grain else 0, terms)))
+    return Example(*map(np.float32, (*planes, transfer, colour, traits)))
 
 
 def _rim(taps: np.ndarray, side: int) -> int:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import io
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import imagecodecs
 import numpy as np
-from PIL import Image
 from scipy import fft, ndimage
 
 from tilerestore.model.noise import Grain
@@ -96,8 +95,9 @@ def add_noise(random: Random, clean: np.ndarray, std: np.ndarray, grainy: float,
     shift = random.integers(8, size=2)  # A crop's blocks lie anywhere.
     pixels = np.pad(np.rint(recorded).clip(0, 255).astype(np.uint8), [(each, 0) for each in shift], "edge")
     quality = int(random.integers(75, 99) if random.random() < 0.85 else random.integers(50, 75))
-    Image.fromarray(pixels).save(saved := io.BytesIO(), "JPEG", quality=quality)
-    recorded = np.asarray(Image.open(saved), np.float32)[shift[0] :, shift[1] :]
+    recorded = imagecodecs.jpeg_decode(imagecodecs.jpeg_encode(pixels, quality))[shift[0] :, shift[1] :].astype(
+        np.float32
+    )
     error = (recorded - clean.clip(0, 255)) / std
     std = np.maximum(std * error.std(), 0.3)  # A flat block has no noise left.
     return Noisy(recorded, std, Grain.from_correlation(neighbour_correlation(error)))

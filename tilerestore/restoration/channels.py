@@ -43,8 +43,6 @@ class Channel:
     """The scan's contrast. Solvers count exposure in this unit, so that channels can be mixed."""
     noise_power: float
     """The noise's mean variance, as exposure."""
-    noise_share: float
-    """The noise's part in the power of the scan's fine detail."""
 
     def spread(self, clean: np.ndarray) -> np.ndarray | float:
         """Return the noise's standard deviation about these recorded values."""
@@ -108,7 +106,6 @@ def measure(model: Degradation, windows: np.ndarray, layout: Layout) -> Measured
         usual=float(clean.mean()),
         unit=unit,
         noise_power=noise_power,
-        noise_share=_power_of_two(noise_power / (noise_power + float(np.mean(np.square(detail)))) + 1e-9),
     )
     return Measured(channel, noise is model.noise, cells, recorded, detail, noises.ravel())
 

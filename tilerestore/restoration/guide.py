@@ -37,7 +37,7 @@ def solve(observations: Sequence[Observation], colours: Colours) -> Guide:
     bases = [smooth(each.evidence.scan, BASE_SIGMA) for each in observations]
     variances = [halved(each.noise_variance) for each in observations]
     pictures = _pictures(observations, colours, bases, variances)
-    steps = [DataStep(each.blur, each.channel, tolerance) for each in observations]
+    steps = [DataStep(each.blur, each.channel.noise.grain, tolerance) for each in observations]
     lead, means = pictures[0], bases
     for number, stage in enumerate(stages(tolerance)):
         # The data may move every channel as far as the strongest picture may be wrong.
