@@ -183,7 +183,8 @@ def register(references: Sequence[Raster], captures: Sequence[Raster], may_mirro
         for turn in range(1 if is_large else 2 if is_reduced else 4):
             sums = level.measure(project(homography, nodes + values))
             measured = _measured(sums, values, factor)
-            stiffness = best_stiffness(measured) if turn == 1 else stiffness
+            if turn == 1 and not (is_reduced and factor > max(held[0], finest)):  # Coarser levels are only a start.
+                stiffness = best_stiffness(measured)
             values = smooth_field(measured, stiffness)
         field = Mesh(level.grid, values)
         if factor == finest:

@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.linalg import cho_solve_banded, cholesky_banded
 from scipy.sparse.linalg import LinearOperator, cg
 
+from tilerestore.errors import InputError
 from tilerestore.window import Shape
 
 _STIFFNESSES = 10.0 ** np.arange(-1.5, 4)
@@ -69,7 +70,9 @@ def smooth_field(measured: Measured, stiffness: float) -> np.ndarray:
         return np.ravel([cho_solve_banded(*each, check_finite=False) for each in zip(factors, pull.reshape(2, -1))])
 
     matrix, inverse = (LinearOperator((own.size,) * 2, each, dtype=float) for each in (product, apart))
-    field, _ = cg(matrix, measured.pull.reshape(-1, 2).T.ravel(), rtol=_CLOSE_ENOUGH, M=inverse)
+    field, unfinished = cg(matrix, measured.pull.reshape(-1, 2).T.ravel(), rtol=_CLOSE_ENOUGH, M=inverse)
+    if unfinished:
+        raise InputError("The capture could not be registered: no smooth warp fits it. Use a chart with more detail.")
     return field.reshape(2, -1).T.reshape(*shape, 2)
 
 
