@@ -1,5 +1,6 @@
 """Test scans of any size, and a way to measure a command."""
 
+import os
 import subprocess
 import sys
 import time
@@ -23,10 +24,11 @@ def scan(height, width, colour=False):
     return da.tile(da.from_array(piece, -1), (-(-height // 2048), -(-width // 2048)))[..., :height, :width]
 
 
-def measure(*arguments):
+def measure(*arguments, **environment):
     """Run Python, and return the seconds and the peak MB of it and its children together."""
     start, peak = time.perf_counter(), 0
-    with psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
+    words = [sys.executable, *map(str, arguments)]
+    with psutil.Popen(words, stdout=subprocess.DEVNULL, env=os.environ | environment) as process:
         while process.poll() is None:
             try:
                 peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))

@@ -26,8 +26,8 @@ from scans import command, measure, scan
 import tilerestore as tr
 
 os.environ["NUMBA_NUM_THREADS"] = str(os.cpu_count())  # PyLops runs on one thread unless this is set.
-# Our command line sets these. Peers get them too, since they speed up any code that makes large arrays.
-os.environ |= {
+# Our command line sets these. Peers' scripts get them too, since they speed up any code that makes large arrays.
+ALLOCATOR = {
     "MALLOC_MMAP_THRESHOLD_": "16777216",
     "MALLOC_TRIM_THRESHOLD_": "134217728",
     "MALLOC_TOP_PAD_": "67108864",
@@ -100,7 +100,7 @@ def peer_times(peer, source, side, arrays):
     name, feature = next(item for item in features().items() if item[1].peer == peer)
     script = SCRIPT.with_name("peers.py")
     return arrays and feature.ours and child(name, "peer", source), feature.command and best_of(
-        lambda: measure(script, peer, source)
+        lambda: measure(script, peer, source, **ALLOCATOR)
     )
 
 
