@@ -43,7 +43,7 @@ def seconds_in(name, run):
 
 def layer_operations():
     """A pixel's share of the guide's 3 x 3 layers in Winograd's form, which takes 36 products for 16 pixels."""
-    layers = {2: (16 * 32, 32 * 16), 4: (48 * 48, 48 * 48), 8: (64 * 64,)}
+    layers = {2: (16 * 32, 32 * 16), 4: (48 * 48,), 8: (64 * 64,)}
     return STAGES * sum(2 * sum(pairs) * 36 / 16 / step**2 for step, pairs in layers.items())
 
 

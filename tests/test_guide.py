@@ -37,19 +37,19 @@ def plain_network(number, tolerance, planes, levels, memory):
         padded = np.pad(values, [(weight.shape[2] // 2,) * 2] * 2 + [(0, 0)])
         patches = np.lib.stride_tricks.sliding_window_view(padded, weight.shape[2:], (0, 1))
         return np.einsum(
-            "yxiab,oiab->yxo", patches, weight * (1 + network.doubt(0.75 * tolerance) * lean), optimize=True
+            "yxiab,oiab->yxo", patches, weight * (1 + network.doubt(0.6 * tolerance) * lean), optimize=True
         )
 
     def relu(values):
         return np.maximum(values, 0)
 
     folded = np.stack([plane[y::2, x::2] for plane in planes for y, x in np.ndindex(2, 2)], -1)
-    fine = relu(layer("first", folded) + 0.5 * memory[0])
-    middle = relu(layer("down", halved(fine)) + layer("levels", levels) + 0.5 * memory[1])
-    middle = middle + relu(layer("before", middle))
+    fine = layer("first", folded) + 0.5 * memory[0]
+    middle = relu(layer("down", halved(np.abs(fine))) + layer("levels", levels) + 0.5 * memory[1])
     coarse = relu(layer("deeper", halved(middle)))
     middle = relu(layer("after", middle + doubled(layer("shallower", coarse + relu(layer("deep", coarse))))))
-    fine = fine + doubled(layer("up", middle))
+    gate, shift = np.split(layer("up", middle), 2, -1)
+    fine = fine * doubled(0.5 + gate / (np.abs(gate) + levels[..., 6:7] + levels[..., 2:3] / 2)) + doubled(shift)
     said = layer("last", fine)
     return said.reshape(*said.shape[:2], 4, 2, 2).transpose(2, 0, 3, 1, 4).reshape(4, *planes[0].shape), (fine, middle)
 

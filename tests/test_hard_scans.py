@@ -187,3 +187,13 @@ def test_a_changing_blur_with_almost_no_noise_stays_stable(sigmas):
     )
     scan = tr.degrade(truth, model)
     assert rms(tr.restore(scan, model, method="iterative"), truth) < 0.5 * rms(scan, truth)
+
+
+def test_a_noisy_channel_does_not_spoil_a_clean_one():
+    truth = data.astronaut()[30:160, 160:290].astype(float)
+    models = [tr.Degradation(BLUR, noise=noise) for noise in (2, 1, 6)]
+    scan = tr.degrade(truth, models, channel_axis=-1)
+    together = tr.restore(scan, models, channel_axis=-1)
+    gains = [gain_db(truth[..., c], tr.restore(scan[..., c], models[c]), together[..., c]) for c in range(3)]
+    assert min(gains) > -0.3
+    assert np.mean(gains) > 0.5

@@ -118,7 +118,9 @@ def test_a_winograd_layer_is_a_correlation(inputs, outputs, after):
 def test_a_mixing_layer_changes_size(scale):
     source, weights = noise(16, 40, 32), noise(48, 32, 1, 1)
     before = noise(int(16 * scale), int(40 * scale), 48, seed=1)
-    resized = {0.5: source.reshape(8, 2, 20, 2, 32).mean((1, 3)), 1: source, 2: source.repeat(2, 0).repeat(2, 1)}[scale]
+    resized = {0.5: abs(source).reshape(8, 2, 20, 2, 32).mean((1, 3)), 1: source, 2: source.repeat(2, 0).repeat(2, 1)}[
+        scale
+    ]
     layers.mix(tensor(source), layers.prepared(weights), 1, 0, out := tensor(before))
     assert_allclose(layers.inside(out), np.maximum(resized @ weights[..., 0, 0].T + before, 0), atol=2e-5)
 

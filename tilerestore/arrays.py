@@ -26,9 +26,9 @@ def ranked(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
 
 
 def look_up(table: np.ndarray, values: np.ndarray, span: tuple[float, float]) -> np.ndarray:
-    """Interpolate a table whose entries lie evenly over `span`, many times faster than `numpy.interp` searches."""
-    last = len(table) - 1
+    """Interpolate a table, or each of a stack, whose entries lie evenly over `span`. `numpy.interp` would search."""
+    last = table.shape[-1] - 1
     steps = np.clip((values - span[0]) * (last / (span[1] - span[0])), 0, last)
     table, whole = table.astype(steps.dtype), np.fmin(np.floor(steps), last - 1)
     index = whole.astype(np.intp)
-    return table.take(index) + (steps - whole) * np.diff(table).take(index)
+    return table.take(index, -1) + (steps - whole) * np.diff(table).take(index, -1)

@@ -10,8 +10,9 @@ import torch
 from PIL import Image
 
 from tilerestore.kernels.layers import WEIGHTS
+from training.batches import Batches
 from training.layers import Layer
-from training.loop import Batches, train
+from training.loop import train
 from training.pictures import Pictures
 
 
@@ -44,7 +45,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
     checkpoint = given.checkpoints / f"{given.network}-{steps}-{given.seed}.pt"
     draw = functools.partial(module.draw, Pictures(paths, given.seed))
-    train(model, module.loss, Batches(draw, steps, given.seed), checkpoint)
+    model = train(model, module.loss, Batches(draw, steps, given.seed), checkpoint)
     # The layers lose nothing at half precision, and are nearly all of the file.
     values = {name: each.half() if each.ndim == 4 else each for name, each in model.state_dict().items()}
     np.savez(given.out / f"{given.network}.npz", **{name: each.numpy() for name, each in values.items()})

@@ -101,8 +101,8 @@ def true_shape(random: Random, stated: Shape, tolerance: float) -> Shape:
         true = replace(true, family=family, softness=random.choice([0, random.uniform(0.3, 0.8)]) * (family == "disc"))
     if random.random() < 2 * tolerance:
         true = replace(true, aspect=true.aspect * math.exp(random.normal(0, tolerance / 1.5)))
-    if random.random() < 0.7 * tolerance:  # A width that was copied from an example.
-        true = replace(true, width=random.uniform(0, stated.width) * (random.random() < 0.7), softness=0)
+    if random.random() < 1.3 * tolerance:  # A width that was copied from an example, often for a sharp picture.
+        true = replace(true, width=random.uniform(0, stated.width) * (random.random() < 0.4), softness=0)
     elif random.random() < 0.2 * tolerance:
         true = replace(true, width=stated.width * random.uniform(1.2, 2))
     return true

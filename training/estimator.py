@@ -15,7 +15,7 @@ from tilerestore.estimation.network import CELL, FAMILIES, HEADS, inputs
 from tilerestore.kernels.smoothing import smooth
 from tilerestore.model.psf import excess_spread, widths
 from training import blurs, scans
-from training.layers import Layer, folded, halved
+from training.layers import Layer, halved
 from training.pictures import Pictures, Random, log_uniform
 
 STEPS = 15_000
@@ -52,7 +52,7 @@ class Model(nn.Module):
 
     def forward(self, planes: Tensor) -> tuple[Tensor, Tensor]:
         """Return what each cell says, and what they all say of the blur."""
-        values = folded(planes)
+        values = functional.pixel_unshuffle(planes, 2)
         for level, ((first, *others), bias) in enumerate(zip((self.fine, self.middle, self.coarse), self.biases)):
             values = first(halved(values) if level else values)
             values = functional.relu(values + bias[:, None, None].to(values.dtype))

@@ -10,7 +10,7 @@ from scipy import fft, ndimage
 
 from tilerestore.kernels.smoothing import fill_holes, smooth
 from tilerestore.model.noise import Grain
-from tilerestore.model.psf import excess_spread, widths
+from tilerestore.restoration import network
 from training import blurs, scans
 from training.pictures import Pictures, Random, field, log_uniform
 
@@ -48,8 +48,10 @@ class Example(NamedTuple):
     """The stated PSF's spectrum, with its real and imaginary parts along the last axis."""
     colour: np.ndarray
     """The noise's power at each frequency, for a variance of 1."""
-    traits: np.ndarray
-    """The PSF's width and excess spread, and the correlation of neighbours' noise."""
+    correlation: np.ndarray
+    """Of neighbours' noise."""
+    terms: np.ndarray
+    """As `network.terms` gives them. The doubt is the same throughout a batch, since the weights lean with it."""
 
 
 class Lesson(NamedTuple):
@@ -60,17 +62,18 @@ class Lesson(NamedTuple):
     noises: tuple[float, float] = (0.35, 16)
     weaves: float = 0.07
     clipped: float = 0.15
-    encoded: float = 0.3
-    shaken: float = 0.14
-    """These four are about the shares of examples with a weave, with clipping, with a gamma and with camera shake."""
+    encoded: float = 0.25
+    filmed: float = 0.2
+    shaken: float = 0.27
+    """These five are about the shares of examples with a weave, clipping, a gamma, a film and camera shake."""
 
 
 def draw_lesson(random: Random, progress: float) -> Lesson:
     """Plain batches teach fastest what pictures look like, so training begins with them."""
-    if random.random() < max(1 - progress / 0.2, 0.22):
+    if random.random() < max(1 - progress / 0.15, 0.15):
         return Lesson(0.0, is_plain=True)
     tolerances = [0, 0.2, random.uniform(0.02, 0.2), random.uniform(0.2, 0.45)]
-    return Lesson(float(random.choice(tolerances, p=[0.36, 0.38, 0.17, 0.09])))
+    return Lesson(float(random.choice(tolerances, p=[0.2, 0.4, 0.3, 0.1])))
 
 
 def batch(pictures: Pictures, random: Random, lesson: Lesson) -> Example:
@@ -89,8 +92,12 @@ def example(pictures: Pictures, random: Random, size: Size, lesson: Lesson) -> E
         taps = blurs.measured(random, taps, tolerance)
 
     # The file's encoding, and whether the blur happened in light. A wrong model may have either one wrong.
-    tone = scans.Tone(2.2 if kind not in ("stars", "colour") and random.random() < lesson.encoded * odd else 1)
-    real_tone = scans.Tone(3.2 - tone.gamma) if kind != "stars" and random.random() < 0.7 * tolerance else tone
+    may_curve = odd and kind not in ("stars", "colour")
+    tone = real_tone = scans.draw_tone(random, lesson.encoded, lesson.filmed) if may_curve else scans.Tone()
+    if kind != "stars" and random.random() < 0.7 * tolerance:
+        real_tone = scans.Tone(1 if tone.gamma == 2.2 else 2.2)
+    if tone.gamma > 1 and random.random() < 0.3:
+        picture = scans.with_lamps(random, picture)
     light, top = real_tone.expose(picture) if real_tone.gamma > 1 else picture, np.inf
     if random.random() < lesson.clipped * odd:
         light = scans.with_glints(random, light) if random.random() < 0.5 else light
@@ -132,20 +139,25 @@ def example(pictures: Pictures, random: Random, size: Size, lesson: Lesson) -> E
     judged *= np.minimum(min(top, 1e9) / np.maximum(smooth(truth, 0.7), 1), 1) ** 2  # What was clipped is a guess.
     placed = np.zeros((side, side), np.float32)
     placed[np.ix_(*(np.arange(len(taps)) - len(taps) // 2,) * 2)] = taps
-    is_linear = tone.gamma == 1
+    scan, noise = recorded, std
+    if tone.gamma > 1:
+        truth, judged = tone.expose(truth), judged / tone.slope((truth + np.minimum(calm, recorded + 3 * std)) / 2)
+        scan, noise = tone.straightened(recorded, calm, std)
     planes = (
-        truth if is_linear else tone.expose(truth),
-        judged if is_linear else judged / tone.slope((truth + calm) / 2),
-        recorded if is_linear else tone.expose(recorded),
-        std if is_linear else std * tone.slope(np.maximum(calm, std)),
+        truth,
+        judged,
+        scan,
+        noise,
         known,
         saturated,
         np.exp(np.maximum(random.uniform(0, 1.5) + 0.4 * field(random, side // 2, 6), 0) * (kind == "colour")),
     )
     colour = grain.power((side, side))[:, : side // 2 + 1] if grain else np.ones((side, side // 2 + 1))
-    traits = [widths(taps[None])[0], excess_spread(taps[None])[0], grain.correlation if grain else 0]
+    # A run takes this share from a sample of the whole scan, and each part of it has another.
+    share = np.mean(noise**2) / np.mean(noise**2 + (scan - smooth(scan, network.BASE_SIGMA)) ** 2)
+    terms = network.terms(taps, network.doubt(tolerance), share * math.exp(random.normal(0, 1.3)))
     transfer = fft.rfft2(placed)[..., None].view(np.float32)
-    return Example(*map(np.float32, (*planes, transfer, colour, traits)))
+    return Example(*map(np.float32, (*planes, transfer, colour, grain.correlation if grain else 0, terms)))
 
 
 def _rim(taps: np.ndarray, side: int) -> int:

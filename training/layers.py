@@ -28,16 +28,3 @@ def halved(values: Tensor) -> Tensor:
 
 def doubled(values: Tensor) -> Tensor:
     return functional.interpolate(values, scale_factor=2)
-
-
-def folded(planes: Tensor) -> Tensor:
-    """Put each 2 x 2 pixels of each plane in four channels."""
-    count, channels, height, width = planes.shape
-    squares = planes.reshape(count, channels, height // 2, 2, width // 2, 2).permute(0, 2, 4, 1, 3, 5)
-    return squares.reshape(count, height // 2, width // 2, 4 * channels).permute(0, 3, 1, 2)
-
-
-def unfolded(values: Tensor) -> Tensor:
-    count, channels, height, width = values.shape
-    squares = values.permute(0, 2, 3, 1).reshape(count, height, width, channels // 4, 2, 2).permute(0, 3, 1, 4, 2, 5)
-    return squares.reshape(count, channels // 4, 2 * height, 2 * width)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import imagecodecs
 import numpy as np
+from PIL import Image
 from scipy import fft, ndimage
 
 from tilerestore.model.noise import Grain
@@ -17,7 +18,10 @@ from training.pictures import Random, field, log_uniform, points
 
 @dataclass(frozen=True)
 class Tone:
-    """An encoding with a straight foot, like sRGB's, that keeps 0 and 255. A `gamma` of 1 changes nothing."""
+    """An encoding with a straight foot, like sRGB's, that keeps 0 and 255. A `gamma` of 1 changes nothing.
+
+    A large `gamma` is film's logarithm, and `foot` is then about its least exposure over its greatest.
+    """
 
     gamma: float = 1.0
     foot: float = 0.002
@@ -33,6 +37,18 @@ class Tone:
     def slope(self, recorded: np.ndarray) -> np.ndarray:
         """Return the change of exposure for each recorded unit."""
         return self.expose(np.maximum(recorded, 0) + 0.5) - self.expose(np.maximum(recorded, 0) - 0.5)
+
+    def straightened(self, recorded: np.ndarray, calm: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scan and its noise as exposure, as `Observation` does."""
+        offset = np.clip(calm - recorded, -3 * std, 3 * std)
+        slope = self.slope(np.maximum(recorded + offset, std))
+        return self.expose(recorded + offset) - offset * slope, std * slope
+
+
+def draw_tone(random: Random, encoded: float, filmed: float) -> Tone:
+    """Return a gamma with the chance `encoded`, a film with the chance `filmed`, and otherwise no curve."""
+    tones = [Tone(2.2), Tone(log_uniform(random, 5, 30), log_uniform(random, 5e-4, 0.03)), Tone()]
+    return tones[random.choice(3, p=[encoded, filmed, 1 - encoded - filmed])]
 
 
 class Noisy(NamedTuple):
@@ -62,6 +78,15 @@ def with_glints(random: Random, light: np.ndarray) -> np.ndarray:
     side = len(light)
     glints = points(random, side, 1 + random.poisson(side**2 / 1500), 500, log_uniform(random, 2, 100))
     return light + ndimage.gaussian_filter(glints, random.uniform(0.4, 2, 2)).astype(np.float32)
+
+
+def with_lamps(random: Random, picture: np.ndarray) -> np.ndarray:
+    """Return the picture dimmed, with bright tubes and spots, as at night."""
+    side = len(picture)
+    tubes = np.abs(field(random, side, log_uniform(random, 8, 60))) < log_uniform(random, 0.03, 0.3)
+    lamps = (tubes & (field(random, side, 40) > 0)) | (field(random, side, random.uniform(3, 12)) > 2)
+    lamps = ndimage.gaussian_filter(lamps.astype(np.float32), random.uniform(0.3, 1.2))
+    return picture * random.uniform(0.3, 0.9) * (1 - lamps) + lamps * random.uniform(200, 255)
 
 
 def sharpened(random: Random, recorded: np.ndarray) -> np.ndarray:
@@ -95,9 +120,8 @@ def add_noise(random: Random, clean: np.ndarray, std: np.ndarray, grainy: float,
     shift = random.integers(8, size=2)  # A crop's blocks lie anywhere.
     pixels = np.pad(np.rint(recorded).clip(0, 255).astype(np.uint8), [(each, 0) for each in shift], "edge")
     quality = int(random.integers(75, 99) if random.random() < 0.85 else random.integers(50, 75))
-    recorded = imagecodecs.jpeg_decode(imagecodecs.jpeg_encode(pixels, quality))[shift[0] :, shift[1] :].astype(
-        np.float32
-    )
+    Image.fromarray(pixels).save(saved := io.BytesIO(), "JPEG", quality=quality)
+    recorded = np.asarray(Image.open(saved), np.float32)[shift[0] :, shift[1] :]
     error = (recorded - clean.clip(0, 255)) / std
     std = np.maximum(std * error.std(), 0.3)  # A flat block has no noise left.
     return Noisy(recorded, std, Grain.from_correlation(neighbour_correlation(error)))

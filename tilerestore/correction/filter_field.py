@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,10 +12,20 @@ from tilerestore.arrays import total
 from tilerestore.correction.mesh import Mesh
 from tilerestore.kernels import simd
 from tilerestore.kernels.jit import Floats1, Floats3, Ints1, Ints2, RowStack, helper, kernel
-from tilerestore.kernels.simd import LANES, Vector, load, load_many, prefetch, scratch, store, store_many, unrolled
+from tilerestore.kernels.simd import (
+    LANES,
+    Vector,
+    Vectors,
+    load,
+    load_many,
+    prefetch,
+    scratch,
+    store,
+    store_many,
+    unrolled,
+)
 from tilerestore.window import Shape, Window
 
-Vectors = Sequence[Vector]
 # These are computed together, so that each load of pixels or weights feeds several sums. They fill the registers.
 _OUTPUTS, _ROWS = 3, simd.REGISTERS // 4
 _SHARING, _SHARED_FROM = 8, 32  # In cells this tall, eight rows share a filter and differ only in its static part.

@@ -8,20 +8,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilerestore.estimation import pictures, width_map
+from tilerestore.estimation import pictures
 from tilerestore.estimation.edges import find_edges
 from tilerestore.estimation.light import Light, light_of, some
 from tilerestore.estimation.pictures import Guess, doubted
-from tilerestore.estimation.sampling import colour_channels, find_picture, lattice_sample, plane_shape
+from tilerestore.estimation.sampling import colour_channels, find_picture
 from tilerestore.estimation.sky import has_round_spots, has_sky
 from tilerestore.estimation.star_psf import star_psfs
 from tilerestore.estimation.stars import find_stars, widths
+from tilerestore.estimation.width_map import map_widths
 from tilerestore.io.raster import Raster
 from tilerestore.model.psf import PSF, GaussianPSF
 from tilerestore.model.sensors import Sensor
 
 _SIDE, _COUNT = 256, 16
-_LATTICE_SIDE, _LATTICE_COUNT = 128, 80
 _MEASURED = 0.05  # The tolerance of a PSF that was measured from things whose true shape is known.
 _LEAST_DISC = 1.1  # The disc that a narrower Gaussian stands for has no zeros to be told by.
 _TWO_TONES = 0.9
@@ -71,13 +71,7 @@ def measure_blur(raster: Raster, sensors: Sequence[Sensor], exclude: Raster | No
         cells, verdict = pictures.judged(light.recorded, None)
     if verdict is not None and (found := pictures.with_zeros(verdict, light.calm)):
         return Blurring([found.psf] * count, found.how)
-    local = None
-    if verdict is not None and not pictures.is_sharp(verdict):  # Behind a sharp subject, blur is taken to be meant.
-        if light.recorded.shape == (1, *image):
-            local = width_map.map_whole(light.recorded[0], cells)
-        elif math.prod(plane_shape(raster.layout)) == 1 and width_map.may_differ(cells, len(light.recorded)):
-            lattice, sample = lattice_sample(raster, _LATTICE_SIDE, _LATTICE_COUNT, exclude)
-            local = width_map.map_lattice(light.grey(sample.values), lattice, verdict)
+    local = None if verdict is None else map_widths(raster, exclude, light, cells, verdict)
     scales = (
         pictures.channel_scales([pictures.judged(some(each), None)[1] for each in light.channels])
         if count > 1

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilerestore.estimation.lamps import Ground
 from tilerestore.estimation.network import read_cells
 from tilerestore.estimation.noise import measure_noise
 from tilerestore.kernels.smoothing import fill_holes, smooth
@@ -25,7 +26,7 @@ class Light(NamedTuple):
     calm: np.ndarray
     """The same, with missing pixels filled in."""
     recorded: np.ndarray
-    """In the file's encoding, where noise is more even."""
+    """In the file's encoding, where noise is more even. Lamps are NaN too."""
     noises: np.ndarray
     noise: float
     grey: Callable[[np.ndarray], np.ndarray]
@@ -50,14 +51,26 @@ def light_of(values: np.ndarray, sensors: Sequence[Sensor], top: float | None, c
     weights /= weights.sum()
     calm, noises = np.tensordot(weights, light, 1), np.sqrt(np.tensordot(weights**2, variances, 1))
 
-    def grey(values: np.ndarray) -> np.ndarray:
+    def unclipped(values: np.ndarray) -> np.ndarray:
         values = values[: len(levels)]
         usable = (values < (np.inf if top is None else top)).all(0)
         return np.where(usable, np.average(values, 0, np.square(min(levels) / np.array(levels))), np.nan)
 
-    lost = np.isnan(recorded := grey(values))
+    lost, lamp = np.isnan(recorded := unclipped(values)), Ground.of(recorded).lamp(min(levels))
+
+    def grey(values: np.ndarray) -> np.ndarray:
+        return _without_lamps(unclipped(values), lamp)
+
+    recorded = _without_lamps(recorded, lamp)
     channels, exposure = np.where(lost, np.nan, light), np.where(lost, np.nan, calm)
     return Light(corners, channels, exposure, calm, recorded, noises, float(np.median(noises[:, ::4, ::4])), grey)
+
+
+def _without_lamps(windows: np.ndarray, level: float) -> np.ndarray:
+    """Lose each lamp with its glow, whose smooth slopes would pass for a wide blur."""
+    if not (lamps := windows > level).any():
+        return windows
+    return np.where([smooth(each, 2.0) > 0 for each in lamps], np.nan, windows)
 
 
 def some(windows: np.ndarray) -> np.ndarray:

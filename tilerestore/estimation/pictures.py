@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilerestore.estimation.lamps import Ground
 from tilerestore.estimation.network import FAMILIES, Cells, Verdict, judge_all, read_cells
 from tilerestore.estimation.noise import measure_noise
 from tilerestore.estimation.spectrum import periodogram
 from tilerestore.estimation.zeros import find_disc, find_streak
-from tilerestore.kernels.smoothing import halved, smooth
+from tilerestore.kernels.smoothing import fill_holes, halved, smooth
 from tilerestore.model.named import DiscPSF, MoffatPSF, MotionPSF
 from tilerestore.model.psf import LARGEST, PSF, EllipticalPSF, GaussianPSF, sigma_of_width
 
@@ -81,7 +82,12 @@ def disc_like(sigma: float, light: np.ndarray) -> Guess | None:
 
 def _spectra(light: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the power of windows, and that of their noise."""
-    noise, power = measure_noise(read_cells(light[:4])), periodogram(light)
+    noise = measure_noise(read_cells(light[:4]))
+    if (
+        lamps := light > Ground.of(light).lamp(noise.std)
+    ).any():  # They would drown the picture, and shapes have zeros.
+        light = np.stack([fill_holes(each, smooth(lit, 2.0) == 0, 0) for each, lit in zip(light, lamps)])
+    power = periodogram(light)
     colour = noise.grain.power(power.shape) if noise.grain else np.ones(power.shape)
     floor = max(noise.std**2, 1e-12 * power.mean(), 1e-30) * colour
     return power + 1e-3 * floor, floor

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from tilerestore.estimation.light import Light
 from tilerestore.estimation.network import Cells, Verdict, attended, judge_blur, read_cells
-from tilerestore.estimation.pictures import UNTOLD, Guess, cautious, doubted, tolerance_of
+from tilerestore.estimation.pictures import UNTOLD, Guess, cautious, doubted, is_sharp, tolerance_of
+from tilerestore.estimation.sampling import lattice_sample, plane_shape
+from tilerestore.io.raster import Raster
 from tilerestore.kernels.smoothing import halved
 from tilerestore.model.psf import GaussianPSF, sigma_of_width
 from tilerestore.window import Shape
 
+_LATTICE_SIDE, _LATTICE_COUNT = 128, 80
 _SEEN = (0.7, 1.0)  # Between these widths at a smaller scale, blur starts to be told from sharpness there.
 _DIFFERENT = 1.5  # How many times their doubt the parts must differ by. An evenly blurred subject reaches 1.4.
 _NODES, _REACH = 32, 28.0  # A map's most nodes along a side, and the least sigma in pixels that a node pools over.
@@ -34,7 +39,19 @@ class WidthMap(NamedTuple):
         return Guess(psf, "each part's edges and texture, since they differ")
 
 
-def map_whole(picture: np.ndarray, cells: Cells) -> WidthMap | None:
+def map_widths(raster: Raster, exclude: Raster | None, light: Light, cells: Cells, overall: Verdict) -> WidthMap | None:
+    """Return a map if the blur clearly changes, given the scan's usual sample and what that showed."""
+    if is_sharp(overall):  # Behind a sharp subject, blur is taken to be meant.
+        return None
+    if light.recorded.shape == (1, *raster.shape[-2:]):
+        return _map_whole(light.recorded[0], cells)
+    if math.prod(plane_shape(raster.layout)) > 1 or not _may_differ(cells, len(light.recorded)):
+        return None
+    lattice, sample = lattice_sample(raster, _LATTICE_SIDE, _LATTICE_COUNT, exclude)
+    return _map_lattice(light.grey(sample.values), lattice, overall)
+
+
+def _map_whole(picture: np.ndarray, cells: Cells) -> WidthMap | None:
     """Return a map, if the picture's parts differ by more than their doubt."""
     if min(picture.shape) < 4 * _REACH:
         return None
@@ -44,13 +61,13 @@ def map_whole(picture: np.ndarray, cells: Cells) -> WidthMap | None:
     return WidthMap(local, UNTOLD) if differs else None
 
 
-def may_differ(cells: Cells, count: int) -> bool:
+def _may_differ(cells: Cells, count: int) -> bool:
     """Tell whether a sample's windows differ enough for a lattice to be worth reading."""
     each = _in_windows(cells, np.eye(count))
     return _variance(np.log(each.width), each.doubt**-2.0) > (_WORTH_A_MAP / 2) ** 2
 
 
-def map_lattice(windows: np.ndarray, lattice: Shape, overall: Verdict) -> WidthMap | None:
+def _map_lattice(windows: np.ndarray, lattice: Shape, overall: Verdict) -> WidthMap | None:
     """Return a map, if the black and the white squares of the lattice each show the same change.
 
     Otherwise the differences are the subject's, or too fine for the lattice to follow.

@@ -19,6 +19,7 @@ from tilerestore.kernels.jit import Floats2, Floats3, Floats4, Ints1, Rows, help
 from tilerestore.kernels.simd import (
     LANES,
     Vector,
+    Vectors,
     load,
     load_many,
     prefetch,
@@ -35,7 +36,6 @@ _STEP = 2 * simd.WIDEST  # Every side is a multiple of this.
 _PAIR = 2 * LANES  # A strip holds, for each position, a vector of real parts and then one of imaginary parts.
 
 Complex = tuple[Vector, Vector]
-Vectors = Sequence[Vector]
 Parts = tuple[tuple[Vector, ...], tuple[Vector, ...]]
 
 
@@ -166,9 +166,12 @@ def _down_columns(plane: Rows, radices: Ints1, places: Ints1, turns: Floats2, li
 
 
 @kernel
-def _along_rows(lines: Floats3, radices: Ints1, places: Ints1, turns: Floats2, gain: Floats4, filters: bool) -> None:
+def _along_rows(
+    lines: Floats3, radices: Ints1, places: Ints1, turns: Floats2, gain: Floats4, shift: float, filters: bool
+) -> None:
     """Multiply each line's spectrum by `gain` [part, group, column, lane], or else set `gain` to that spectrum.
 
+    A `gain` of one part divides, after `shift` is added to it.
     An inverse transform is a forward one whose real and imaginary parts change places before and after.
     """
     width = len(turns)
@@ -182,7 +185,7 @@ def _along_rows(lines: Floats3, radices: Ints1, places: Ints1, turns: Floats2, g
             if not filters:
                 store_many(gain, (0, group, x), gain.strides[0] // 4, (a * 0.5, b * 0.5))
             elif len(gain) == 1:
-                c = load(gain, (0, group, x))
+                c = 1 / (load(gain, (0, group, x)) + shift)
                 store_many(product, (x,), LANES, (b * c, a * c))
             else:
                 c, d = load_many(gain, (0, group, x), gain.strides[0] // 4, 2)
@@ -271,15 +274,26 @@ def response(taps: np.ndarray, shape: Shape) -> np.ndarray:
     placed[np.ix_(*(np.arange(size) - size // 2 for size in taps.shape))] = taps
     lines = _lines(placed)
     spectrum = simd.empty(2, len(lines), shape[1], LANES)
-    _along_rows(lines, *_axis(shape[1]), spectrum, False)
+    _along_rows(lines, *_axis(shape[1]), spectrum, 0, False)
     return spectrum
 
 
 def filtered(plane: np.ndarray, gain: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """Multiply a plane's spectrum by `gain`, which is laid out as a `response` is. A real gain has only one part."""
+    """Multiply a plane's spectrum by `gain`, which is laid out as a `response` is."""
+    assert len(gain) == 2
+    return _through_spectrum(plane, gain, 0, out)
+
+
+def divided(plane: np.ndarray, power: np.ndarray, shift: float, out: np.ndarray | None = None) -> np.ndarray:
+    """Divide a plane's spectrum by ``power + shift``. `power` is laid out as a `response` with only one part."""
+    assert len(power) == 1
+    return _through_spectrum(plane, power, shift, out)
+
+
+def _through_spectrum(plane: np.ndarray, gain: np.ndarray, shift: float, out: np.ndarray | None) -> np.ndarray:
     lines = _lines(plane)
     assert gain.shape[1:] == (len(lines), plane.shape[1], LANES)
-    _along_rows(lines, *_axis(plane.shape[1]), gain, True)
+    _along_rows(lines, *_axis(plane.shape[1]), gain, shift, True)
     out = simd.empty(*plane.shape) if out is None else out
     _up_columns(lines, *_axis(len(plane)), out)
     return out

@@ -7,16 +7,17 @@ sides are multiples of four. 3 x 3 layers take Winograd's form F(4 x 4, 3 x 3), 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tilerestore.kernels import simd
-from tilerestore.kernels.jit import Floats3, RowStack, helper, kernel
+from tilerestore.kernels.jit import Floats3, Rows, RowStack, helper, kernel
 from tilerestore.kernels.simd import (
     LANES,
     Vector,
+    Vectors,
+    absolute,
     add_scaled,
     load,
     load_many,
@@ -31,7 +32,6 @@ from tilerestore.kernels.simd import (
 )
 
 WEIGHTS = Path(__file__).parents[1] / "weights"
-Vectors = Sequence[Vector]
 _TILES = 12  # Tiles, or pixels, whose products are summed together in registers.
 _HELD = _TILES * LANES // 16  # As many as can be held with two vectors of outputs each.
 _zeros, _held_zeros = simd.repeater(_TILES), simd.repeater(_HELD)
@@ -165,11 +165,25 @@ def convolve(source: Floats3, weights: Floats3, before: float, floor: float, aft
                     store_many(out, (y + n, x, c), outputs, values)
 
 
+@helper
+def _take(source: np.ndarray, y: int, first: int, count: int, shrink: int, pixels: np.ndarray) -> None:
+    """Lay pixels of a row out for `_multiply`. With a `shrink` of 2, each is the mean magnitude of 2 x 2."""
+    for tile in range(count):
+        top, left = shrink * y + 1, shrink * (first + tile) + 1
+        for c in range(0, source.shape[2], LANES):
+            value = load(source, (top, left, c))
+            if shrink > 1:
+                upper = absolute(value) + absolute(load(source, (top, left + 1, c)))
+                below = load_many(source, (top + 1, left, c), source.shape[2], 2)
+                value = 0.25 * (upper + absolute(below[0]) + absolute(below[1]))
+            store(pixels, (c // LANES * _TILES + tile,), value)
+
+
 @kernel
 def mix(source: Floats3, weights: Floats3, before: float, floor: float, out: Floats3) -> None:
     """Set ``out = max(1 x 1 convolution + before * out, floor)``.
 
-    A `source` of twice the size is first averaged over 2 x 2 pixels. In one of half the size, each pixel serves four.
+    Of a `source` of twice the size, magnitudes are averaged over 2 x 2 pixels. In one of half, each pixel serves four.
     """
     inputs, outputs = weights.shape[1], weights.shape[2]
     height, width = min(len(source), len(out)) - 2, min(source.shape[1], out.shape[1]) - 2
@@ -177,22 +191,40 @@ def mix(source: Floats3, weights: Floats3, before: float, floor: float, out: Flo
     pixels, products = scratch(inputs // LANES * _TILES), scratch(outputs // LANES * _TILES)
     for y in range(height):
         for first in range(0, width, _TILES):
-            for tile in range(min(_TILES, width - first)):
-                top, left = shrink * y + 1, shrink * (first + tile) + 1
-                for c in range(0, inputs, LANES):
-                    value = load(source, (top, left, c))
-                    if shrink > 1:
-                        below = load(source, (top + 1, left, c)) + load(source, (top + 1, left + 1, c))
-                        value = 0.25 * (value + load(source, (top, left + 1, c)) + below)
-                    store(pixels, (c // LANES * _TILES + tile,), value)
+            count = min(_TILES, width - first)
+            _take(source, y, first, count, shrink, pixels)
             _multiply(pixels, 0, weights[0], products, 0)
             for row in range(grow * y + 1, grow * y + grow + 1):
-                for column in range(grow * min(_TILES, width - first)):
+                for column in range(grow * count):
                     for c in range(0, outputs, LANES):
                         value = load(products, (c // LANES * _TILES + (column >> grow - 1),))
                         if before:
                             value += before * load(out, (row, grow * first + column + 1, c))
                         store(out, (row, grow * first + column + 1, c), maximum(value, floor))
+
+
+@kernel
+def gate(source: Floats3, weights: Floats3, sizes: Rows, out: Floats3) -> None:
+    """Scale and shift `out`, which is twice as large. A 1 x 1 convolution gives a gate g, and then the shift.
+
+    The scale is ``0.5 + g / (|g| + size)``, with each pixel's size from `sizes`.
+    """
+    channels, width = out.shape[2], sizes.shape[1]
+    pixels, products = scratch(weights.shape[1] // LANES * _TILES), scratch(2 * channels // LANES * _TILES)
+    for y in range(len(sizes)):
+        for first in range(0, width, _TILES):
+            count = min(_TILES, width - first)
+            _take(source, y, first, count, 1, pixels)
+            _multiply(pixels, 0, weights[0], products, 0)
+            for tile in range(count):
+                for c in range(0, channels, LANES):
+                    opening, shift = load_many(products, (c // LANES * _TILES + tile,), channels * _TILES, 2)
+                    scale = 0.5 + opening / (absolute(opening) + sizes[y, first + tile])
+                    for row in range(2 * y + 1, 2 * y + 3):
+                        at = (row, 2 * (first + tile) + 1, c)
+                        store_many(
+                            out, at, channels, add_scaled((shift, shift), load_many(out, at, channels, 2), scale)
+                        )
 
 
 @unrolled

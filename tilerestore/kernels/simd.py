@@ -89,6 +89,9 @@ class Vector:
         return Vector(self.builder, self.builder.shuffle_vector(self.value, other.value, mask))
 
 
+Vectors = Sequence[Vector]
+
+
 def _wrap(context: Any, builder: ir.IRBuilder, kind: types.Type, value: ir.Value) -> Any:
     if isinstance(kind, types.BaseTuple):
         return tuple(_wrap(context, builder, item, builder.extract_value(value, i)) for i, item in enumerate(kind))

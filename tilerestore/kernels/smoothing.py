@@ -66,6 +66,16 @@ def widely(image: np.ndarray, sigma: float = 3.0) -> np.ndarray:
     return doubled(doubled(smooth(halved(half), sigma), half.shape), image.shape)
 
 
+def least_within(image: np.ndarray, side: int) -> np.ndarray:
+    """Return the minimum over a square of odd `side`. Doubling a span is several times faster than SciPy's filter."""
+    least, span = np.pad(image, side // 2, "edge"), 1
+    while span < side:
+        step = min(span, side - span)
+        least = np.minimum(least[step:], least[:-step])
+        least, span = np.minimum(least[:, step:], least[:, :-step]), span + step
+    return least
+
+
 def fill_holes(image: np.ndarray, known: np.ndarray, default: float) -> np.ndarray:
     """Replace the pixels that are not `known` by the mean of the nearest that are, or by `default` if none is."""
     if not known.any():

@@ -22,6 +22,7 @@ from tilerestore.model.sensors import Sensor
 
 _UNEVEN = 12
 _RELATED = 0.6  # The mean correlation of their detail above which channels are restored together.
+_ALIKE = 2  # The ratio up to which channels are alike in their noise times their PSF's width.
 _LEAST_SHARE = 1e-4
 
 
@@ -43,6 +44,8 @@ class Channel:
     """The scan's contrast. Solvers count exposure in this unit, so that channels can be mixed."""
     noise_power: float
     """The noise's mean variance, as exposure."""
+    noise_share: float
+    """The noise's part in the power of the scan's fine detail."""
 
     def spread(self, clean: np.ndarray) -> np.ndarray | float:
         """Return the noise's standard deviation about these recorded values."""
@@ -87,13 +90,13 @@ def measure(model: Degradation, windows: np.ndarray, layout: Layout) -> Measured
         noise = measure_noise(cells)
     recorded = _without_faults(windows, noise)
     # Rounding to integers is noise too. A count of zero does not mean that the mean is zero.
-    least = max(12**-0.5 * (layout.dtype.kind != "f"), noise.law.gain / 2, _power_of_two(1e-4 * _size(recorded)))
+    least = max(12**-0.5 * (layout.dtype.kind != "f"), noise.law.gain / 2, power_of_two(1e-4 * _size(recorded)))
     clean = np.stack([smooth(window, 1.0) for window in recorded]).astype(float)
     spread = np.maximum(np.sqrt(noise.variance(clean)), least)
     exposure, slope = model.sensor.tangent(clean, spread)
     noises = np.broadcast_to(np.abs(slope * spread), clean.shape)
     noise_power = max(float(np.mean(np.square(noises))), 1e-300)
-    unit = _power_of_two(math.hypot(_size(exposure), math.sqrt(noise_power)))
+    unit = power_of_two(math.hypot(_size(exposure), math.sqrt(noise_power)))
     detail = np.stack([window - smooth(window, 3.0) for window in exposure / unit]).ravel() * unit
     channel = Channel(
         psf=model.psf,
@@ -106,6 +109,7 @@ def measure(model: Degradation, windows: np.ndarray, layout: Layout) -> Measured
         usual=float(clean.mean()),
         unit=unit,
         noise_power=noise_power,
+        noise_share=power_of_two(noise_power / (noise_power + float(np.mean(np.square(detail)))) + 1e-9),
     )
     return Measured(channel, noise is model.noise, cells, recorded, detail, noises.ravel())
 
@@ -133,12 +137,18 @@ def grouped(found: Sequence[Measured]) -> tuple[list[Channel], list[Colours]]:
     contrast = np.sqrt(np.diag(moments))
     if count == 1 or not contrast.all() or not _are_related(moments / np.outer(contrast, contrast), found):
         return apart(found)
-    matrix = np.linalg.eigh(moments / np.outer(contrast, contrast))[1].T[::-1]
-    if count == 3 and (moments > 0).all():
+    sides = np.array([np.square(each.channel.psf.kernels).sum((1, 2)).mean() ** -0.5 for each in found])
+    recorded = sides * [np.mean(each.channel.spread(np.array(each.channel.usual))) for each in found]
+    units, are_alike = contrast, recorded.max() < _ALIKE * recorded.min()
+    if not are_alike:  # A noisier or more blurred channel counts for less, or its errors would spread to the others.
+        faults = sides * np.sqrt([each.channel.noise_power for each in found]) / contrast
+        units = contrast * np.sqrt(faults / faults.mean())
+    matrix = np.linalg.eigh(moments / np.outer(units, units))[1].T[::-1]
+    if count == 3 and are_alike and (moments > 0).all():
         # The weaker two are nearly tied, and would swap with the sample. Brightness and two opponents are steadier.
         matrix = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
-    channels = [replace(each.channel, unit=float(unit)) for each, unit in zip(found, contrast)]
-    return channels, [Colours(list(range(count)), matrix, *_shared_noise(found, contrast, matrix))]
+    channels = [replace(each.channel, unit=float(unit)) for each, unit in zip(found, units)]
+    return channels, [Colours(list(range(count)), matrix, *_shared_noise(found, units, matrix))]
 
 
 def _are_related(correlations: np.ndarray, found: Sequence[Measured]) -> bool:
@@ -188,6 +198,6 @@ def _size(values: np.ndarray) -> float:
     return float(values.std()) or float(np.abs(values).max()) or 1.0
 
 
-def _power_of_two(value: float) -> float:
+def power_of_two(value: float) -> float:
     """Round so that scaling by the result is exact, and so that small changes to the sample change nothing."""
     return 2.0 ** round(math.log2(value))

@@ -9,7 +9,7 @@ no sums over the block. A pixel therefore acts only on its neighbourhood, and ne
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from tilerestore.kernels.simd import LANES, Vector, load, store, unrolled
 from tilerestore.kernels.smoothing import halved
 from tilerestore.model.blur import Blur
 from tilerestore.model.noise import Grain
-from tilerestore.restoration.network import NODES, Stage, stages
+from tilerestore.restoration.channels import Channel
+from tilerestore.restoration.network import NODES, Stage, stages, terms
 from tilerestore.restoration.observation import Evidence
 from tilerestore.window import Shape, Window
 
@@ -67,27 +68,28 @@ def _sweep(
 
 
 class Sweeps(NamedTuple):
-    """One stage's solver for one kernel: each sweep's shift, relaxation and filter."""
+    """One stage's solver for one kernel: each sweep's shift and relaxation, and the spectra of H P H' and P H'."""
 
     shifts: np.ndarray
     paces: np.ndarray
-    gains: list[np.ndarray]
+    power: np.ndarray
+    back: np.ndarray
 
     @classmethod
     def of(cls, response: np.ndarray, prior: np.ndarray, shifts: np.ndarray, paces: np.ndarray) -> Sweeps:
-        power = prior * (np.square(response[0]) + np.square(response[1]))
-        gains = [1 / (power[None] + shift) for shift in shifts]
-        gains[-1] = response * (gains[-1] * prior)
-        gains[-1][1] *= -1
-        return cls(shifts, paces, gains)
+        power = prior * (np.square(response[:1]) + np.square(response[1:]))
+        back = response * (prior / (power + shifts[-1]))
+        back[1] *= -1
+        return cls(shifts, paces, power, back)
 
     def solve(self, residual: np.ndarray, known: np.ndarray, bound: np.ndarray | None, ratio: np.ndarray) -> np.ndarray:
         side, dual, last = simd.empty(*residual.shape), simd.empty(*residual.shape), 0.0
-        for shift, pace, gain in zip(*self):
+        for shift, pace in zip(self.shifts, self.paces):
+            if last:
+                fourier.divided(side, self.power, last, dual)
             _sweep(residual, known, side[:0] if bound is None else bound, ratio, dual, last, shift, pace, side)
-            fourier.filtered(side, gain, dual)
             last = shift
-        return dual
+        return fourier.filtered(side, self.back, dual)
 
 
 class Move(NamedTuple):
@@ -103,11 +105,14 @@ class Move(NamedTuple):
 class _Fixed:
     """The data steps of every stage, for one kernel and one shape of frame."""
 
-    def __init__(self, taps: np.ndarray, shape: Shape, grain: Grain | None, tolerance: float) -> None:
-        self._stages, self._width = stages(tolerance), 1 / np.sqrt(4 * np.pi * np.square(taps).sum())
+    def __init__(
+        self, taps: np.ndarray, shape: Shape, grain: Grain | None, tolerance: float, noise_share: float
+    ) -> None:
+        self._stages = stages(tolerance)
+        self._terms = terms(taps, self._stages[0].doubt, noise_share)
         response = fourier.response(taps, shape)
         self._sweeps = [
-            Sweeps.of(response, _prior(stage, shape, grain), stage.shifts(self._width), stage.paces)
+            Sweeps.of(response, _prior(stage, shape, grain), stage.shifts(self._terms), stage.paces)
             for stage in self._stages
         ]
         # A coarse grid of frequencies will do for the means over them.
@@ -116,7 +121,7 @@ class _Fixed:
         self._histograms = [_histograms(power, _prior(stage, grid, grain), grid, grain) for stage in self._stages]
 
     def move(self, number: int, residual: np.ndarray, evidence: Evidence, odds: np.ndarray) -> Move:
-        ratio = self._stages[number].ratio(odds, self._width)
+        ratio = self._stages[number].ratio(odds, self._terms)
         change = self._sweeps[number].solve(residual, evidence.known, evidence.bound, ratio)
         coarse, (noisy, every) = halved(ratio), self._histograms[number]
         inverse = 1 / (NODES[:, None, None] + coarse)
@@ -142,8 +147,8 @@ def _histograms(power: np.ndarray, prior: np.ndarray, grid: Shape, grain: Grain 
 
 
 @functools.lru_cache(3)
-def _remembered(taps: bytes, sides: Shape, shape: Shape, grain: Grain | None, tolerance: float) -> _Fixed:
-    return _Fixed(np.frombuffer(taps).reshape(sides), shape, grain, tolerance)
+def _remembered(taps: bytes, sides: Shape, shape: Shape, *model: Any) -> _Fixed:
+    return _Fixed(np.frombuffer(taps).reshape(sides), shape, *model)
 
 
 class DataStep:
@@ -153,18 +158,19 @@ class DataStep:
     residual is always that of the true PSF, so each stage mends what this left.
     """
 
-    def __init__(self, blur: Blur, grain: Grain | None, tolerance: float) -> None:
+    def __init__(self, blur: Blur, channel: Channel, tolerance: float) -> None:
+        model = channel.noise.grain, tolerance, channel.noise_share
         self._frame, self._radius = blur.scene, blur.psf.radius
         self._parts: list[tuple[_Fixed, Window, np.ndarray]] = []
         self._whole = None
-        if (taps := _one_kernel(blur)) is not None:
-            self._whole = _remembered(taps.tobytes(), taps.shape, self._frame.shape, grain, tolerance)
+        if (taps := _one_kernel(blur, tolerance)) is not None:
+            self._whole = _remembered(taps.tobytes(), taps.shape, self._frame.shape, *model)
             return
         for term in blur.terms:
             assert term.share is not None
             box = self._around(term.box)
             share = self._frame.take(blur.window.take(term.share, term.box, "constant"), blur.window, "edge")
-            solver = _Fixed(blur.psf.kernels[term.number], box.shape, grain, tolerance)
+            solver = _Fixed(blur.psf.kernels[term.number], box.shape, *model)
             self._parts.append((solver, box, share[box.slices]))
 
     def _around(self, box: Window) -> Window:
@@ -198,11 +204,11 @@ def _shrunk(box: Window, factor: int) -> tuple[slice, ...]:
     return tuple(slice(start // factor, stop // factor) for start, stop in zip(box.start, box.stop))
 
 
-def _one_kernel(blur: Blur) -> np.ndarray | None:
-    """Return a kernel that can stand for the PSF over the whole frame, if there is one."""
+def _one_kernel(blur: Blur, tolerance: float) -> np.ndarray | None:
+    """Return a kernel that can stand for the PSF over the whole frame, if any is as near as the PSF is known."""
     if len(blur.terms) == 1:
         return blur.psf.kernels[blur.terms[0].number]
     places = [np.linspace(start, stop - 1, 9).astype(int) for start, stop in zip(blur.window.start, blur.window.stop)]
     kernels = blur.blend(blur.psf.kernels, *places).astype(float)
     mean = kernels.mean((0, 1))
-    return mean if np.abs(kernels - mean).sum((2, 3)).max() <= _ALIKE else None
+    return mean if np.abs(kernels - mean).sum((2, 3)).max() <= _ALIKE + tolerance else None

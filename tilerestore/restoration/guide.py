@@ -37,7 +37,7 @@ def solve(observations: Sequence[Observation], colours: Colours) -> Guide:
     bases = [smooth(each.evidence.scan, BASE_SIGMA) for each in observations]
     variances = [halved(each.noise_variance) for each in observations]
     pictures = _pictures(observations, colours, bases, variances)
-    steps = [DataStep(each.blur, each.channel.noise.grain, tolerance) for each in observations]
+    steps = [DataStep(each.blur, each.channel, tolerance) for each in observations]
     lead, means = pictures[0], bases
     for number, stage in enumerate(stages(tolerance)):
         # The data may move every channel as far as the strongest picture may be wrong.
@@ -95,6 +95,7 @@ def _traits(observation: Observation) -> list:
     """Return the PSF's width and excess spread, and the share of missing pixels, as `Picture` takes them."""
     psf, (_, known, bound) = observation.channel.psf, observation.evidence
     blur = observation.blur
-    local = [blur.blend(values, *blur.lattice(4)) for values in (np.log(psf.widths / USUAL_WIDTH), psf.excess_spread)]
+    local = np.stack([np.log(psf.widths / USUAL_WIDTH), psf.excess_spread], -1).astype(np.float32)
+    local = local[0] if len(local) == 1 else np.moveaxis(blur.blend(local, *blur.lattice(4)), -1, 0)
     missing = 1 - halved(halved(known if bound is None else known * (bound == 0)))
     return [*local, missing]

@@ -149,7 +149,7 @@ def _described(planes: Sequence[Plane]) -> dict[str, Any]:
     used |= {key: [getattr(each, key) for each in channels] for key in ("saturation", "tolerance")}
     if len(levels := {channel.noise.std for plane in planes for channel in plane.channels}) > len(channels):
         used["noise of all planes"] = f"{min(levels):.4g} to {max(levels):.4g}"
-    if soft := [channel.soft_saturation for channel in channels if channel.soft_saturation is not None]:
+    if soft := [each.kept_above for method in methods for each in method.highlights if each.kept_above is not None]:
         used["kept as recorded above"] = soft
     return used | methods[0].facts()
 

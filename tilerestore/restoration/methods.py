@@ -14,7 +14,8 @@ from tilerestore.kernels.filters import transfer_power
 from tilerestore.model.prior import ARPrior
 from tilerestore.restoration import bootstrap, guide, particle, points, wiener
 from tilerestore.restoration.channels import Colours, Measured, apart, grouped, shows_stars
-from tilerestore.restoration.finishing import ease, missing_light
+from tilerestore.restoration.finishing import ease, missing_light, without_ripples
+from tilerestore.restoration.highlights import Highlights, highlights_of
 from tilerestore.restoration.observation import Observation
 from tilerestore.restoration.settings import RestoreSettings
 from tilerestore.window import Window
@@ -61,6 +62,7 @@ class Method(ABC):
 
     def __init__(self, settings: RestoreSettings, prior: ARPrior | None, found: Sequence[Measured], colours: Colours):
         self.settings, self.colours = settings, colours
+        self.highlights = [Highlights(kept_above=each.channel.soft_saturation) for each in found]
 
     @abstractmethod
     def solve(self, problem: Problem) -> Solution: ...
@@ -74,7 +76,9 @@ class Method(ABC):
         return {}
 
     def _finished(self, problem: Problem, scenes: Sequence[np.ndarray]) -> list[np.ndarray]:
-        mended = [scene + missing_light(seen, scene) for seen, scene in zip(problem.seen, scenes)]
+        mended = [
+            without_ripples(seen, scene + missing_light(seen, scene)) for seen, scene in zip(problem.seen, scenes)
+        ]
         return self._eased(problem, mended, mended)
 
     def _eased(self, problem: Problem, fitted: Sequence[np.ndarray], shown: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -96,6 +100,8 @@ class Iterative(Method):
         super().__init__(settings, prior, found, colours)
         self._width = max(float(each.channel.psf.widths.max()) for each in found)
         self.has_stars = all(each.channel.tolerance for each in found) and shows_stars(found)
+        if not self.has_stars:  # A star must keep its light, and is restored in a way that cannot ring.
+            self.highlights = list(map(highlights_of, found))
 
     def halo(self, radius: int) -> int:
         return radius + max(19, radius * 3 // 2, 2 * points.reach(self._width) * self.has_stars)

@@ -14,21 +14,30 @@ import numpy as np
 
 from tilerestore.kernels import layers, simd
 from tilerestore.kernels.jit import Floats3, Rows, kernel
-from tilerestore.kernels.layers import Vectors, convolve, load_folded, load_squares, mix, store_folded, store_squares
-from tilerestore.kernels.simd import LANES, Vector, absolute, load, store, unrolled
+from tilerestore.kernels.layers import convolve, load_folded, load_squares, mix, store_folded, store_squares
+from tilerestore.kernels.simd import LANES, Vector, Vectors, absolute, load, store, unrolled
 from tilerestore.kernels.smoothing import halved
+from tilerestore.model.psf import excess_spread, widths
 
 STAGES = 3
 NODES = np.logspace(-6, 1, 8, dtype=np.float32)  # The blurred powers at which means over all frequencies are sampled.
 BASE_SIGMA = 3.0  # The network sees differences from the scan smoothed by this much.
 USUAL_WIDTH = 1.3
-_USUAL_MISTAKES = 0.75  # Training mixed gross mistakes in with each tolerance, so a run asks for this share of it.
+_USUAL_NOISE_SHARE, _NOISE_SHARES = 0.1, (1e-5, 1.0)
+_USUAL_MISTAKES = 0.6  # Training mixed gross mistakes in with each tolerance, so a run asks for this share of it.
 _LINEAR = -np.inf  # The floor of a layer with no ReLU.
 
 
 def doubt(tolerance: float) -> float:
     """Return what the weights lean by: 0 for an exact model, 1 for the usual tolerance, and never much more."""
     return 1.75 * tolerance / (tolerance + 0.15)
+
+
+def terms(taps: np.ndarray, doubt: float, noise_share: float) -> np.ndarray:
+    """Return what the logs of a data step's numbers are linear in. `noise_share` is of the scan's detail."""
+    width, excess = math.log(widths(taps[None])[0] / USUAL_WIDTH), excess_spread(taps[None])[0]
+    noisiness = math.log(np.clip(noise_share, *_NOISE_SHARES) / _USUAL_NOISE_SHARE) / 2
+    return np.array([1, doubt, width, noisiness, excess, doubt * excess], np.float32)
 
 
 @unrolled
@@ -81,8 +90,8 @@ class Picture:
     """A grey picture, or one colour component, on its way through the stages. Planes are differences from its base.
 
     `noise` and `contrast` are at half size. `traits` are the noise's correlation, the log of the PSF's width over
-    `USUAL_WIDTH`, its excess spread, and the share of pixels that are missing or clipped. The last three
-    are maps at quarter size.
+    `USUAL_WIDTH`, its excess spread, and the share of pixels that are missing or clipped. Each is a number, or
+    a map at quarter size.
     """
 
     def __init__(self, scan: np.ndarray, noise: np.ndarray, contrast: np.ndarray, traits: Sequence) -> None:
@@ -92,7 +101,7 @@ class Picture:
         self.fine, self.middle = layers.tensor(height, width, 32), layers.tensor(height // 2, width // 2, 48)
         self.folded, self.other = layers.tensor(height, width, 16), layers.tensor(height // 2, width // 2, 48)
         self.coarse, self.deep = (layers.tensor(height // 4, width // 4, 64) for _ in range(2))
-        self.coarse_noise, busy = halved(noise), halved(contrast)
+        self.coarse_noise, self.coarse_contrast = halved(noise), (busy := halved(contrast))
         self.levels = np.zeros((height // 2 + 2, width // 2 + 2, 16), np.float32)
         fixed = [self.coarse_noise, self.coarse_noise * traits[0], busy, *(busy * trait for trait in traits[1:])]
         layers.inside(self.levels)[..., :6] = np.stack(fixed, -1)
@@ -102,27 +111,24 @@ class Stage:
     """Stage `number`, with its weights leant for a tolerance. An exact model has weights of its own."""
 
     def __init__(self, number: int, tolerance: float) -> None:
-        prefix, self._doubt = f"stages.{number}.", doubt(_USUAL_MISTAKES * tolerance)
+        prefix, self.doubt = f"stages.{number}.", doubt(_USUAL_MISTAKES * tolerance)
         trained = layers.trained("guide" if tolerance else "exact")
         own = {name.removeprefix(prefix): value for name, value in trained.items() if prefix in name}
         self._ratio, self._powers, self._shifts = own["ratio"], own["powers"], own["shifts"]
         self.paces = 2 / (1 + np.exp(-own["relaxations"]))
         self._weights = {
-            name.split(".")[1]: layers.prepared(value * (1 + self._doubt * own.get(name.replace("weight", "lean"), 0)))
+            name.split(".")[1]: layers.prepared(value * (1 + self.doubt * own.get(name.replace("weight", "lean"), 0)))
             for name, value in own.items()
             if name.endswith("weight")
         }
         self._memory, self._is_last = 0.5 if number else 0.0, number == STAGES - 1
 
-    def _terms(self, width: float) -> np.ndarray:
-        return np.array([1, self._doubt, math.log(width / USUAL_WIDTH)], np.float32)
+    def shifts(self, terms: np.ndarray) -> np.ndarray:
+        return np.exp(self._shifts @ terms)
 
-    def shifts(self, width: float) -> np.ndarray:
-        return np.exp(self._shifts @ self._terms(width))
-
-    def ratio(self, odds: np.ndarray, width: float) -> np.ndarray:
+    def ratio(self, odds: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """Return the data step's R. Its floor stands for what is wrong with the model."""
-        scale, least = np.exp(self._ratio @ self._terms(width))
+        scale, least = np.exp(self._ratio @ terms)
         return scale * np.exp(self._powers[0] * np.log(odds)) + least
 
     def prior(self, down: np.ndarray, across: np.ndarray, noise_power: np.ndarray) -> np.ndarray:
@@ -136,26 +142,29 @@ class Stage:
         """Make the data step's `move`, and then remove the noise and rings that it brought."""
         folded = picture.folded
         _features(picture.estimate, move, picture.scan, residual, folded)
-        layers.inside(picture.levels)[..., 6] = picture.coarse_noise * gain
+        layers.inside(picture.levels)[..., 6] = amplified = picture.coarse_noise * gain
         layers.inside(picture.levels)[..., 7] = halved(picture.prior_std) * left
-        self._run(picture)
+        self._run(picture, amplified + 0.5 * picture.coarse_contrast)
         std = picture.std if self._is_last else picture.std[:0]
         _finish(folded, move, picture.scan, picture.noise, picture.contrast, picture.estimate, std, picture.prior_std)
 
-    def _run(self, picture: Picture) -> None:
-        """Run the U-Net, whose answer replaces `folded`. `fine` and `middle` hold what the last stage handed on."""
+    def _run(self, picture: Picture, sizes: np.ndarray) -> None:
+        """Run the network, whose answer replaces `folded`. `fine` and `middle` hold what the last stage handed on.
+
+        `fine` is a bank of linear filters. A U-Net looks at their magnitudes, and sets each one's gain.
+        """
         weights, folded, levels, fine = self._weights, picture.folded, picture.levels, picture.fine
         middle, other, coarse, deep = picture.middle, picture.other, picture.coarse, picture.deep
-        convolve(folded, weights["first"], self._memory, 0, 0, fine)
+        convolve(folded, weights["first"], self._memory, _LINEAR, 0, fine)
         mix(levels, weights["levels"], self._memory, _LINEAR, middle)
         mix(fine, weights["down"], 1, 0, middle)
-        convolve(middle, weights["before"], 0, 0, 1, other)
-        mix(other, weights["deeper"], 0, 0, coarse)
+        mix(middle, weights["deeper"], 0, 0, coarse)
         convolve(coarse, weights["deep"], 0, 0, 1, deep)
-        mix(deep, weights["shallower"], 1, _LINEAR, other)
-        convolve(other, weights["after"], 0, 0, 0, middle)
-        mix(middle, weights["up"], 1, _LINEAR, fine)
+        mix(deep, weights["shallower"], 1, _LINEAR, middle)
+        convolve(middle, weights["after"], 0, 0, 0, other)
+        layers.gate(other, weights["up"], sizes, fine)
         convolve(fine, weights["last"], 0, _LINEAR, 0, folded)
+        picture.middle, picture.other = other, middle
 
 
 @functools.lru_cache(4)

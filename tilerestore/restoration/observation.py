@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +10,13 @@ import numpy as np
 from tilerestore.kernels import simd
 from tilerestore.kernels.smoothing import fill_holes, smooth
 from tilerestore.model.blur import Blur
-from tilerestore.model.film import ScannedFilm
 from tilerestore.model.sensors import LinearSensor
 from tilerestore.restoration.channels import Channel
+from tilerestore.restoration.highlights import Highlights
 from tilerestore.window import Shape, Window
 
 _TRUSTED = 3.0  # The curve is made straight within this many standard deviations of each recorded value.
 _SPIKE = 50  # How many times the range of its 24 neighbours a pixel must stand out by to be a fault.
-_OUTLINE = 0.8  # Of the darkest recorded exposure nearby.
-_COMPACT = 0.3  # A PSF that has more excess spread than this hides dark detail far from where its light came.
 _RING = np.delete(np.indices((5, 5)).reshape(2, -1), 12, axis=1)
 LARGEST = 1e9  # Exposures this many times a scan's contrast are faults, and their squares would overflow.
 
@@ -54,9 +51,21 @@ def _spikes(pixels: np.ndarray, channel: Channel) -> np.ndarray:
 
 
 class Observation:
-    """Holds arrays over `frame`, the part of the scene that is solved for. Exposure is counted in `channel.unit`."""
+    """Holds arrays over `frame`, the part of the scene that is solved for.
 
-    def __init__(self, channel: Channel, pixels: np.ndarray, excluded: np.ndarray, frame: Window, image: Shape):
+    Exposure is counted in `channel.unit`, and through `shoulder` if the frame reaches one. `ground` is set if the frame
+    has glints. `kept` holds how much of each pixel is to be left as it was recorded, and those values.
+    """
+
+    def __init__(
+        self,
+        channel: Channel,
+        pixels: np.ndarray,
+        excluded: np.ndarray,
+        frame: Window,
+        image: Shape,
+        highlights: Highlights,
+    ) -> None:
         self.channel, self.frame, self.image = channel, frame, image
         self.blur = Blur(channel.psf, frame.grow(*(-radius for radius in channel.psf.radius)), image)
         self.inner = self.blur.window.within(frame)
@@ -67,13 +76,16 @@ class Observation:
             usable = ~excluded
             if not np.all(np.abs(extremes) < LARGEST * channel.unit):
                 usable &= np.isfinite(pixels) & (np.abs(channel.sensor.expose(pixels)) < LARGEST * channel.unit)
+        shoulder, kept_above, ground = highlights
+        self.shoulder = shoulder if shoulder and not extremes.max() <= shoulder.knee else None
+        self._sensor = self.shoulder or channel.sensor
         if channel.psf.kernels.max() < 0.5:
             usable &= ~_spikes(pixels if usable.all() else np.where(usable, pixels, np.nan), channel)
-        self._bright: tuple[np.ndarray, np.ndarray] | None = None
-        if channel.soft_saturation is not None and (bright := usable & (pixels > channel.soft_saturation)).any():
-            # No blur explains a swollen star, so the solver must not see it, or it would ring.
-            near = smooth(bright, 1.0) > 0
-            self._bright = (
+        self.kept: tuple[np.ndarray, np.ndarray] | None = None
+        if kept_above is not None and (bright := usable & (pixels > kept_above)).any():
+            # No blur explains a swollen star or a lamp well enough, so the solver must not see it, or it would ring.
+            near = smooth(bright, max(round(float(channel.psf.widths.max())), 1.0)) > 0
+            self.kept = (
                 frame.take(smooth(smooth(near, 0.8) > 0, 1.0) * usable, held),
                 frame.take(np.where(usable, pixels, 0), held),
             )
@@ -83,6 +95,7 @@ class Observation:
         if channel.saturation is not None:
             np.minimum(pixels, np.float32(channel.saturation), out=pixels)
         self.recorded = frame.take(pixels, held)
+        self.ground = ground if ground and pixels.max() > ground.glint else None
         self.usable = frame.take(usable, held, "constant")
         full = None if channel.saturation is None else self.recorded >= np.float32(channel.saturation)
         self.saturated = full if full is not None and full.any() else None
@@ -111,12 +124,12 @@ class Observation:
     def reconsider(self, scene: np.ndarray) -> None:
         """Believe again the suspects that a scene explains. Most of them are the picture's own fine detail."""
         if self.channel.noise.law.outliers:
-            foreseen = self.channel.sensor.record(self.blur.forward(scene) * np.float32(self.channel.unit))
+            foreseen = self._sensor.record(self.blur.forward(scene) * np.float32(self.channel.unit))
             self.suspect[self.inner] &= np.abs(self.recorded[self.inner] - foreseen) > _TRUSTED * self.channel.noise.std
             del self._linear, self.evidence
 
     def inverted(self) -> np.ndarray:
-        return self.channel.sensor.expose(self.calm) / np.float32(self.channel.unit)
+        return self._sensor.expose(self.calm) / np.float32(self.channel.unit)
 
     @functools.cached_property
     def _linear(self) -> tuple[np.ndarray, np.ndarray]:
@@ -129,7 +142,7 @@ class Observation:
             scan, std = recorded * scale, spread * scale
         else:
             offset = np.clip(clean - recorded, -_TRUSTED * spread, _TRUSTED * spread)
-            exposure, slope = channel.sensor.tangent(recorded + offset, spread)
+            exposure, slope = self._sensor.tangent(recorded + offset, spread)
             scan, std = (exposure - offset * slope) * scale, slope * (spread * scale)
         return scan, np.broadcast_to(np.square(std, dtype=np.float32).clip(LARGEST**-2, LARGEST**2), scan.shape)
 
@@ -164,37 +177,3 @@ class Observation:
         """The same, but a clipped pixel is explained by any light that reaches its bound."""
         residual, bound = self.residual(scene), self.evidence.bound
         return residual if bound is None else np.where(residual * bound < 0, np.float32(0), residual)
-
-    @functools.cached_property
-    def _darkest(self) -> np.ndarray | None:
-        """The least exposure to believe, where a slight error beside a bright light would be a dark ring.
-
-        That is anywhere on film, whose exposures span decades, and beside clipped pixels, whose light is a guess.
-        """
-        psf = self.channel.psf
-        is_film = isinstance(self.channel.sensor, ScannedFilm) and self.channel.tolerance > 0
-        if not is_film and (self.saturated is None or psf.excess_spread.max() > _COMPACT):
-            return None
-        from scipy import ndimage
-
-        side = 2 * math.ceil(2 * psf.widths.max()) + 1
-        if is_film:
-            return _OUTLINE * ndimage.minimum_filter(self.inverted(), side)
-        darkest = ndimage.minimum_filter(self.inverted(), side) - np.sqrt(self.noise_variance)
-        return np.where(ndimage.maximum_filter(self.saturated, side + 2), darkest, np.float32(-np.inf))
-
-    def settled(self, exposure: np.ndarray, block: Window) -> np.ndarray:
-        """Finish a block's exposure, in the caller's units. Softly saturated spots fade into the recording."""
-        inside = block.within(self.frame)
-        if not isinstance(self.channel.sensor, LinearSensor):
-            # A curve is steep near zero, so it would turn a slight undershoot into a black speck. An exposure that
-            # the noise cannot tell from zero is, on average, about as large as the noise.
-            scan, variance = (plane[inside] for plane in self._linear)
-            exposure = np.maximum(exposure, np.minimum(np.sqrt(variance), 0.1 * np.maximum(scan, 0)))
-        if self._darkest is not None:
-            exposure = np.maximum(exposure, self._darkest[inside])
-        exposure = exposure * np.float32(self.channel.unit)
-        if self._bright is None:
-            return exposure
-        kept, recorded = (plane[inside] for plane in self._bright)
-        return exposure + kept * (self.channel.sensor.expose(recorded) - exposure)

@@ -18,6 +18,7 @@ from tilerestore.restoration.lanes import LANE_WIDTH
 from tilerestore.restoration.methods import Method, Problem
 from tilerestore.restoration.observation import Observation
 from tilerestore.restoration.randomness import stream_key
+from tilerestore.restoration.settling import Settling
 from tilerestore.tiling.operation import Arrays, Operation, State, as_planes, plane_block, plane_number
 from tilerestore.window import Window
 
@@ -94,21 +95,22 @@ class Restore(Operation):
             lowered = given.recorded - np.float64(self.offset) if self.offset else given.recorded
             for method in methods:
                 group = method.colours.channels
-                seen = [Observation(channels[c], lowered[c], given.excluded[c], frame, image) for c in group]
+                seen = [
+                    Observation(channels[c], lowered[c], given.excluded[c], frame, image, highlights)
+                    for c, highlights in zip(group, method.highlights)
+                ]
                 keys = [stream_key(method.settings.seed, number, c) for c in group]
                 name = f"{block.start[1]}-{group[0]}"
                 found = method.solve(Problem(block, seen, keys, states.get(name), std is not None, draws))
                 if found.state is not None:
                     states[name] = found.state
                 for n, (c, observation) in enumerate(zip(group, seen)):
-                    curve = self.curves[c]
+                    curve, settling = self.curves[c], Settling(observation, block)
                     for result, offset in zip(results, found.offsets[n] if draws else [None]):
-                        light = observation.settled(
-                            found.means[n] if offset is None else found.means[n] + offset, block
-                        )
+                        light = settling.exposure(found.means[n] if offset is None else found.means[n] + offset)
                         result[c] = curve(light) if curve else light
                     if std is not None:
-                        spread = np.sqrt(found.variances[n]) * np.float32(observation.channel.unit)
+                        spread = settling.std(found.variances[n], light)
                         as_planes(std)[c, *inside] = _through_curve(curve, light, spread) if curve else spread
             own = given.cut(block, near)
             self._finish(results, None if std is None else as_planes(std)[:, *inside], own, channels)

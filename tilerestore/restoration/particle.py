@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilerestore.arrays import look_up
 from tilerestore.kernels import simd
 from tilerestore.kernels.simd import LANES, WIDEST
 from tilerestore.kernels.smoothing import doubled, halved, repeated, smooth
@@ -33,7 +34,6 @@ _TAPER = np.outer([0.76, 1, 0.76], [0.76, 1, 0.76]).astype(np.float32)
 _PHOTOGRAPH = (0.45, -0.1, 0.4, 0.15)  # The coefficients of a spectrum that falls as the square of the frequency.
 _MOST_MEMORY = 0.7  # Coefficients that sum to more spread an error further than the update can take it back.
 _LOG_VARIANCES = (-8.0, 6.0)  # Of the guide's variance over the noise's: the range that innovations are tabulated over.
-_ENTRIES = 4096  # So many that the nearest will do.
 _EXCESS = 3.0  # A residual with this many times the power of the noise is half believed.
 _UNSEEN = np.float32(1e25)
 _NEWS = 0.03  # The guide has used the recorded pixels once, so only this share of what it left is news.
@@ -101,13 +101,11 @@ class Filter:
         """Return the innovations that leave a spread of `std`, and the precision, lowered where none could."""
         variance = smooth(halved(np.square(std)), 1.0)
         wanted = np.log(variance * smooth(halved(precision), 1.0) + np.float32(1e-30))
-        least, most = _LOG_VARIANCES
-        entries = ((wanted.clip(least, most) - least) * ((_ENTRIES - 1) / (most - least)) + 0.5).astype(np.intp)
-        cores, (scale, loosening) = lead.channel.psf.core(self.radius, self.radius), np.zeros((2, *wanted.shape), "f")
+        cores, blended = lead.channel.psf.core(self.radius, self.radius), np.zeros((2, *wanted.shape), "f")
         for number, part, shares in lead.blur.shares_at(*lead.blur.lattice(2)):
             tables = _table(cores[number].tobytes(), self.radius, self._prior, self.particles)
-            for out, table in zip((scale, loosening), tables):
-                out[part] += shares * table.take(entries[part], mode="clip")
+            blended[:, *part] += shares * look_up(tables, wanted[part], _LOG_VARIANCES)
+        scale, loosening = blended
         return std * doubled(scale, std.shape), precision * doubled(loosening, std.shape)
 
 
@@ -156,7 +154,7 @@ def _scan_lanes(
         rings[some] = ring
 
 
-@functools.lru_cache(128)
+@functools.lru_cache(256)
 def _table(core: bytes, radius: int, prior: tuple, particles: int) -> np.ndarray:
     """Return, over `_LOG_VARIANCES`, the innovation for a spread of 1, and the share of the precision that allows it.
 
@@ -177,7 +175,7 @@ def _table(core: bytes, radius: int, prior: tuple, particles: int) -> np.ndarray
     innovations = logs[-rows.start[1] :][: WIDEST * LANE_WIDTH].reshape(WIDEST, -1).mean(1)
     # Under a narrow PSF the data cap the spread. A guide that is less sure than that doubts the data.
     rising = np.append(True, np.cumprod(np.diff(spreads) > 0.5 * np.diff(innovations))).astype(bool)
-    wanted = np.linspace(*_LOG_VARIANCES, _ENTRIES)
+    wanted = np.linspace(*_LOG_VARIANCES, 256)
     scale = np.exp(np.interp(wanted, spreads[rising], (innovations - spreads)[rising]) / 2)
     return np.array([scale, np.exp(np.minimum(spreads[rising][-1] - wanted, 0))], np.float32)
 
