@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tilerestore.correction.mesh import Grid, Mesh
 from tilerestore.correction.registration.comparing import Weight, add_moments, features
@@ -139,6 +140,11 @@ def _halvings(side: int, most: int) -> int:
 
 def register(references: Sequence[Raster], captures: Sequence[Raster], may_mirror: bool = False) -> Registration:
     """Register pairs of (channel, y, x) images that share one geometry. Only overviews are ever in memory."""
+    with threadpool_limits(1):  # BLAS's threads only hinder each other on these small bands.
+        return _register(references, captures, may_mirror)
+
+
+def _register(references: Sequence[Raster], captures: Sequence[Raster], may_mirror: bool) -> Registration:
     shape, rasters = references[0].shape[-2:], (references, captures)
     held = [_halvings(max(images[0].shape[-2:]), _HELD_SIDE) for images in rasters]
     overviews = [[overview(image, factor) for image in images] for images, factor in zip(rasters, held)]
