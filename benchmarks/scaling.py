@@ -47,7 +47,7 @@ def tiff(folder):
     print("Peak MB from a tiled TIFF at 4,096 px square, and ten times as wide: {:.0f}, {:.0f}".format(*peaks[1:]))
 
 
-def dust(folder, side=4096):
+def dust(folder, side=12000):
     random = np.random.default_rng(0)
     film = 9e5 * np.asarray(scan(side, side, colour=True)).clip(500) ** -0.5
     clear = 1 - 0.8 * ndimage.maximum_filter(random.random((side, side)) < 1e-4, 3)
