@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilerestore.arrays import ranked
+from tilerestore.kernels.smoothing import smooth
 
 _SHOWN = 8  # A ground whose range is less than this many times its noise shows nothing.
 _GLINT, _LAMP = 8, 32  # How many times the ground's range each stands above it.
@@ -35,3 +36,9 @@ class Ground(NamedTuple):
         """Return the value above which light is a lamp's. On an empty ground, bright things are the picture itself."""
         extent = self.high - self.low
         return self.high + _LAMP * extent if extent > _SHOWN * noise else math.inf
+
+
+def lit_by_lamps(windows: np.ndarray, level: float) -> np.ndarray:
+    """Mark what is above `level`, with its glow."""
+    lamps = windows > level
+    return np.array([smooth(each, 2.0) > 0 for each in lamps]) if lamps.any() else lamps

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore.estimation.lamps import Ground
+from tilerestore.estimation.lamps import Ground, lit_by_lamps
 from tilerestore.estimation.network import read_cells
 from tilerestore.estimation.noise import measure_noise
 from tilerestore.kernels.smoothing import fill_holes, smooth
@@ -68,9 +68,7 @@ def light_of(values: np.ndarray, sensors: Sequence[Sensor], top: float | None, c
 
 def _without_lamps(windows: np.ndarray, level: float) -> np.ndarray:
     """Lose each lamp with its glow, whose smooth slopes would pass for a wide blur."""
-    if not (lamps := windows > level).any():
-        return windows
-    return np.where([smooth(each, 2.0) > 0 for each in lamps], np.nan, windows)
+    return np.where(lit_by_lamps(windows, level), np.nan, windows)
 
 
 def some(windows: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilerestore.estimation.lamps import Ground
+from tilerestore.estimation.lamps import Ground, lit_by_lamps
 from tilerestore.estimation.network import FAMILIES, Cells, Verdict, judge_all, read_cells
 from tilerestore.estimation.noise import measure_noise
 from tilerestore.estimation.spectrum import periodogram
@@ -83,10 +83,9 @@ def disc_like(sigma: float, light: np.ndarray) -> Guess | None:
 def _spectra(light: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the power of windows, and that of their noise."""
     noise = measure_noise(read_cells(light[:4]))
-    if (
-        lamps := light > Ground.of(light).lamp(noise.std)
-    ).any():  # They would drown the picture, and shapes have zeros.
-        light = np.stack([fill_holes(each, smooth(lit, 2.0) == 0, 0) for each, lit in zip(light, lamps)])
+    lamps = lit_by_lamps(light, Ground.of(light).lamp(noise.std))
+    if lamps.any():  # They would drown the picture, and their own shapes have zeros.
+        light = np.stack([fill_holes(each, ~lit, 0) for each, lit in zip(light, lamps)])
     power = periodogram(light)
     colour = noise.grain.power(power.shape) if noise.grain else np.ones(power.shape)
     floor = max(noise.std**2, 1e-12 * power.mean(), 1e-30) * colour

@@ -137,11 +137,11 @@ def grouped(found: Sequence[Measured]) -> tuple[list[Channel], list[Colours]]:
     contrast = np.sqrt(np.diag(moments))
     if count == 1 or not contrast.all() or not _are_related(moments / np.outer(contrast, contrast), found):
         return apart(found)
-    sides = np.array([np.square(each.channel.psf.kernels).sum((1, 2)).mean() ** -0.5 for each in found])
-    recorded = sides * [np.mean(each.channel.spread(np.array(each.channel.usual))) for each in found]
+    widths = np.array([np.mean(each.channel.psf.widths**-2) ** -0.5 for each in found])
+    recorded = widths * [np.mean(each.channel.spread(np.array(each.channel.usual))) for each in found]
     units, are_alike = contrast, recorded.max() < _ALIKE * recorded.min()
     if not are_alike:  # A noisier or more blurred channel counts for less, or its errors would spread to the others.
-        faults = sides * np.sqrt([each.channel.noise_power for each in found]) / contrast
+        faults = widths * np.sqrt([each.channel.noise_power for each in found]) / contrast
         units = contrast * np.sqrt(faults / faults.mean())
     matrix = np.linalg.eigh(moments / np.outer(units, units))[1].T[::-1]
     if count == 3 and are_alike and (moments > 0).all():

@@ -21,7 +21,9 @@ class Settling:
 
     def __init__(self, seen: Observation, block: Window) -> None:
         self._seen, self._inside, self._unit = seen, block.within(seen.frame), np.float32(seen.channel.unit)
-        self._floors = [each[self._inside] for each in (_above_zero(seen), _darkest(seen)) if each is not None]
+        self._floors = [] if isinstance(seen.channel.sensor, LinearSensor) else [_above_zero(seen, self._inside)]
+        if (darkest := _darkest(seen)) is not None:
+            self._floors.append(darkest[self._inside])
 
     def exposure(self, solved: np.ndarray) -> np.ndarray:
         seen, inside = self._seen, self._inside
@@ -40,14 +42,12 @@ class Settling:
         return std * self._seen.shoulder.stretch(exposure) if self._seen.shoulder else std
 
 
-def _above_zero(seen: Observation) -> np.ndarray | None:
+def _above_zero(seen: Observation, inside: tuple[slice, ...]) -> np.ndarray:
     """A curve is steep near zero, so it would turn a slight undershoot into a black speck.
 
     An exposure that the noise cannot tell from zero is, on average, about as large as the noise.
     """
-    if isinstance(seen.channel.sensor, LinearSensor):
-        return None
-    return np.minimum(np.sqrt(seen.noise_variance), 0.1 * np.maximum(seen.evidence.scan, 0))
+    return np.minimum(np.sqrt(seen.noise_variance[inside]), 0.1 * np.maximum(seen.evidence.scan[inside], 0))
 
 
 def _darkest(seen: Observation) -> np.ndarray | None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from tilerestore.correction.mesh import Grid, Mesh
 from tilerestore.correction.registration.comparing import Weight, add_moments, features
@@ -20,7 +19,7 @@ from tilerestore.io.raster import ArrayRaster, Raster
 from tilerestore.kernels import simd
 from tilerestore.kernels.smoothing import smooth
 from tilerestore.tiling.binning import Binned, binned, overview
-from tilerestore.tiling.running.schedulers import as_tasks, on_threads
+from tilerestore.tiling.running.schedulers import as_tasks, on_threads, with_one_blas_thread
 from tilerestore.window import Shape, Window
 
 _COARSEST_SIDE, _HELD_SIDE = 200, 1200
@@ -140,8 +139,8 @@ def _halvings(side: int, most: int) -> int:
 
 def register(references: Sequence[Raster], captures: Sequence[Raster], may_mirror: bool = False) -> Registration:
     """Register pairs of (channel, y, x) images that share one geometry. Only overviews are ever in memory."""
-    with threadpool_limits(1):  # BLAS's threads only hinder each other on these small bands.
-        return _register(references, captures, may_mirror)
+    # BLAS's threads only hinder each other on these small bands.
+    return with_one_blas_thread(_register, references, captures, may_mirror)
 
 
 def _register(references: Sequence[Raster], captures: Sequence[Raster], may_mirror: bool) -> Registration:
