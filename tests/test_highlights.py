@@ -34,6 +34,7 @@ def test_a_neon_tube_sends_no_ripples_into_the_shadow(sensor):
     result, std = tr.restore(sensor.record(seen), model, domain="exposure", return_std=True)
     beside = np.s_[8:-8, np.r_[36:56, 72:92]]
     assert gain_db(light[beside], seen[beside], result[beside]) > 0
+    assert np.abs(result[beside] - 2).max() < np.abs(seen[beside] - 2).max()
     assert_allclose(np.median(result[:, 63:65] / seen[:, 63:65]), 1, atol=1)
     assert np.median(std[:, 63:65] / result[:, 63:65]) > 0.02
 
